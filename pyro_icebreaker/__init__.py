@@ -1,0 +1,46 @@
+"""Which cells of an almost empty table to buy next, and what the others probably hold."""
+
+from importlib import import_module
+from typing import Any
+
+from pyro_icebreaker._version import __version__ as __version__
+
+# Names load on first use, so that importing the package does not import torch.
+_HOMES = {
+    "BelgamClassifier": "estimators",
+    "BelgamImputer": "estimators",
+    "BelgamRegressor": "estimators",
+    "Categorical": "tables.schema",
+    "Config": "config",
+    "IcebreakerError": "errors",
+    "IcebreakerWarning": "errors",
+    "Interview": "acquire.interview",
+    "Ordinal": "tables.schema",
+    "Posterior": "infer.posterior",
+    "SGHMC": "infer.sghmc",
+    "Situation": "acquire.strategy",
+    "Strategy": "acquire.strategy",
+    "Study": "study.study",
+    "cell_scores": "acquire.scores",
+    "elicit": "acquire.elicit",
+    "feature_scores": "acquire.scores",
+    "fit": "infer.fit",
+    "load": "infer.posterior",
+    "read_mimic": "tables.mimic",
+    "read_ratings": "tables.ratings",
+    "read_table": "tables.read",
+    "replay": "simulate.replay",
+    "replay_elicitation": "simulate.elicitation",
+}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Information scores, the strategies that choose cells, interviews and elicitation."""

@@ -1,0 +1,1 @@
+"""The SGHMC kernel, the objectives, the alternating loop and the posterior."""

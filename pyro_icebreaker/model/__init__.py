@@ -1,0 +1,1 @@
+"""The Pyro model, its guide, the likelihoods, and tables as tensors."""

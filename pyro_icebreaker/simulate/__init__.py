@@ -1,0 +1,1 @@
+"""Pretend purchases from a known table."""

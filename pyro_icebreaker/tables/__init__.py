@@ -1,0 +1,1 @@
+"""Files and DataFrames in and out, column types and prices."""
