@@ -1,0 +1,200 @@
+"""What the benchmark scripts share: arguments, tables, resumable runs and Markdown output."""
+
+import argparse
+import json
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from threadpoolctl import threadpool_limits
+
+from pyro_icebreaker import Categorical, Config, IcebreakerWarning
+
+TARGETS = {
+    "boston": "median_value",
+    "concrete": "compressive_strength",
+    "energy": "heating_load",
+    "wine_red": "quality",
+    "heart": "heart_disease",
+    "pima": "diabetes",
+    "kidney": "diagnosis",
+    "penguins": "species",
+    "icu_physionet2012": "in_hospital_death",
+    "nhanes_diabetes": "diabetes",
+    "bfi": None,
+}
+CLASS_TARGETS = {"heart", "pima", "kidney", "penguins", "icu_physionet2012", "nhanes_diabetes"}
+
+
+def make_parser(description: str | None) -> argparse.ArgumentParser:
+    """The arguments that every script takes; add a script's own, then call ``parse``."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", nargs="?", type=Path, help="folder with the benchmark tables")
+    parser.add_argument("--out", type=Path, help="folder that keeps finished runs, to resume")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
+    parser.add_argument("--quick", action="store_true", help="generated data, a few seconds")
+    return parser
+
+
+def parse(
+    parser: argparse.ArgumentParser, argv: Sequence[str] | None = None, needs_data: bool = True
+) -> argparse.Namespace:
+    args = parser.parse_args(argv)
+    if needs_data and not args.quick and (args.data is None or not args.data.is_dir()):
+        parser.error("give the folder with the benchmark tables, or --quick")
+    if args.quick:
+        args.data = None
+        # Toy runs must never be mistaken for finished real ones.
+        args.out = args.out and args.out / "quick"
+    return args
+
+
+def quick_config() -> Config:
+    return Config(num_steps=40, num_chains=2, num_draws=8)
+
+
+def load_table(data: Path | None, name: str) -> pd.DataFrame:
+    """A benchmark table, or a small generated stand-in when there is no data folder."""
+    if data is None:
+        return generated_table(name)
+    for path in (data / f"{name}.csv", data / f"{name}.csv.gz"):
+        if path.exists():
+            return pd.read_csv(path, keep_default_na=False, na_values=[""])
+    raise SystemExit(f"{data} holds neither {name}.csv nor {name}.csv.gz")
+
+
+def load_prices(data: Path | None, name: str) -> pd.DataFrame:
+    """The price list of ``heart`` or ``pima``, or one that fits the generated table."""
+    if data is not None:
+        return pd.read_csv(data / f"{name}_costs.csv")
+    return pd.DataFrame(
+        {
+            "column": ["level", "amount", "score", "visits", "site"],
+            "cost": [1.0, 8.0, 8.0, 2.0, 1.0],
+            "group": [None, "blood", "blood", None, None],
+            "discounted_cost": [1.0, 3.0, 3.0, 2.0, 1.0],
+        }
+    )
+
+
+def generated_table(name: str, rows: int = 80) -> pd.DataFrame:
+    """Five mixed columns and the named table's target, all driven by one factor."""
+    rng = np.random.default_rng(0)
+    factor = rng.normal(size=rows)
+    noisy = factor + 0.5 * rng.normal(size=(5, rows))
+    table = pd.DataFrame(
+        {
+            "level": noisy[0],
+            "amount": np.exp(0.5 * noisy[1]),
+            "score": 50 - 10 * noisy[2],
+            "visits": rng.poisson(np.exp(1.5 + 0.5 * factor)).astype(float),
+            "site": np.where(noisy[3] > 0, "north", "south"),
+        }
+    )
+    outcome = (noisy[4] > 0).astype(int) if name in CLASS_TARGETS else noisy[4]
+    table[TARGETS.get(name) or "outcome"] = outcome
+    return table
+
+
+def text_levels(table: pd.DataFrame) -> dict[str, Categorical]:
+    """A schema that declares only what an owner knows for sure: each text column's levels."""
+    return {
+        name: Categorical(sorted(column.dropna().unique()))
+        for name, column in table.items()
+        if not pd.api.types.is_numeric_dtype(column)
+    }
+
+
+def run_all(
+    function: Callable[..., Any],
+    cases: Iterable[Mapping[str, Any]],
+    out: Path | None = None,
+    jobs: int = 1,
+    redo: Callable[[Mapping[str, Any]], bool] = lambda case: False,
+    **shared: Any,
+) -> pd.DataFrame:
+    """Call ``function(**case, **shared)`` for each case that ``out`` does not hold yet.
+
+    A call returns a dict, a list of dicts or a DataFrame of plain values. The result has one line
+    for each, with the case's own keys as further columns. Cases for which ``redo`` is true are
+    run even if they are stored.
+    """
+    cases = list(cases)
+    paths = [None if out is None else _result_path(out, case) for case in cases]
+    records = {
+        index: json.loads(path.read_text())
+        for index, path in enumerate(paths)
+        if path is not None and path.exists() and not redo(cases[index])
+    }
+    missing = [index for index in range(len(cases)) if index not in records]
+    finished = Parallel(n_jobs=jobs, return_as="generator")(
+        delayed(_run_one)(function, cases[index], paths[index], shared) for index in missing
+    )
+    for count, (index, lines) in enumerate(zip(missing, finished, strict=True), start=1):
+        records[index] = lines
+        print(f"{count}/{len(missing)} {dict(cases[index])}", file=sys.stderr, flush=True)
+    return pd.DataFrame(
+        [{**case, **line} for index, case in enumerate(cases) for line in records[index]]
+    )
+
+
+def _result_path(out: Path, case: Mapping[str, Any]) -> Path:
+    name = "-".join(re.sub(r"[^\w.]+", "_", str(value)) for value in case.values())
+    return out / f"{name}.json"
+
+
+def _run_one(
+    function: Callable[..., Any], case: Mapping[str, Any], path: Path | None, shared: dict[str, Any]
+) -> list[dict[str, Any]]:
+    import torch
+
+    # One thread for every method, so that times compare and jobs do not fight over cores.
+    torch.set_num_threads(1)
+    with threadpool_limits(1), warnings.catch_warnings():
+        warnings.simplefilter("ignore", IcebreakerWarning)
+        result = function(**case, **shared)
+    if isinstance(result, pd.DataFrame):
+        result = result.to_dict("records")
+    text = json.dumps([result] if isinstance(result, dict) else result, default=_plain)
+    if path is not None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        unfinished = path.with_suffix(".part")
+        unfinished.write_text(text)
+        unfinished.replace(path)
+    return json.loads(text)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist()  # NumPy scalars and arrays
+
+
+def mean_se(values: Iterable[float], digits: int = 3) -> str:
+    """``mean ± standard error`` of the values that are not NaN."""
+    series = pd.Series(list(values), dtype=float).dropna()
+    if len(series) < 2:
+        return "" if series.empty else f"{series.mean():.{digits}f}"
+    return f"{series.mean():.{digits}f} ± {series.sem():.{digits}f}"
+
+
+def markdown(frame: pd.DataFrame, digits: int = 3, index: bool = True) -> str:
+    frame = frame.reset_index() if index else frame
+
+    def cell(value: Any) -> str:
+        if isinstance(value, float):
+            return "" if np.isnan(value) else f"{value:.{digits}f}"
+        return str(value)
+
+    lines = [list(frame.columns), ["---"] * frame.shape[1], *frame.itertuples(index=False)]
+    return "\n".join("| " + " | ".join(map(cell, line)) + " |" for line in lines)
+
+
+def show(title: str, frame: pd.DataFrame, digits: int = 3, index: bool = True) -> None:
+    print(f"\n### {title}\n\n{markdown(frame, digits, index)}")
