@@ -1,0 +1,126 @@
+"""What a single cell means: its number, its spelling, and which known name it stands for."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+from decimal import Decimal
+from difflib import get_close_matches
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyro_icebreaker.errors import IcebreakerError
+
+_NUMBER = re.compile(r"([<>]?)=?\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)", re.ASCII)
+_WHOLE = re.compile(r"(\d+)(?:\.0+)?", re.ASCII)
+_CENSOR = {"<": -1, "": 0, ">": 1}
+_LOOKALIKES = str.maketrans(
+    dict.fromkeys("\u2018\u2019", "'")
+    | dict.fromkeys("\u201c\u201d", '"')
+    | dict.fromkeys("\u2010\u2011\u2013\u2014\u2212", "-")
+    | dict.fromkeys("\u200b\u200e\u200f\u2060\ufeff\u00ad", "")
+)
+
+
+def plain(cell: Any) -> Any:
+    """The cell as a Python scalar, with whole floats as integers."""
+    if isinstance(cell, np.generic):
+        cell = cell.item()
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53:
+        return int(cell)
+    return cell
+
+
+def is_missing(cell: Any) -> bool:
+    return bool(pd.api.types.is_scalar(cell) and pd.isna(cell))
+
+
+def is_number(cell: Any) -> bool:
+    return isinstance(cell, Real | Decimal) and not isinstance(cell, bool)
+
+
+def as_number(cell: Any) -> tuple[float, int] | None:
+    """(value, censor) of a number or of text such as "<0.5"; None for anything else."""
+    if is_number(cell):
+        return float(cell), 0
+    match = _NUMBER.fullmatch(cell.strip()) if isinstance(cell, str) else None
+    if match is None or math.isinf(float(match[2])):
+        return None
+    return float(match[2]), _CENSOR[match[1]]
+
+
+def censored_text(limit: float, censor: int) -> str:
+    """The one spelling of a result below (censor -1) or above (+1) a limit."""
+    return f"{'<' if censor < 0 else '>'}{plain(float(limit))}"
+
+
+def fold(name: Any) -> str:
+    """A spelling without what people vary by accident: case, spaces, typographic marks."""
+    text = unicodedata.normalize("NFKC", str(plain(name))).translate(_LOOKALIKES)
+    return " ".join(text.split()).casefold()
+
+
+def _loose(name: Any) -> str:
+    # A spreadsheet turns 007 into 7, and pandas turns 7 into 7.0.
+    text = fold(name)
+    if whole := _WHOLE.fullmatch(text):
+        return whole[1].lstrip("0") or "0"
+    return re.sub(r"[ _]+", " ", text)
+
+
+def shown(cell: Any) -> str:
+    """A cell as a message quotes it."""
+    text = repr(plain(cell))
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def listed(cells: Iterable[Any], most: int = 8) -> str:
+    cells = list(cells)
+    more = f" and {len(cells) - most:,} more" if len(cells) > most else ""
+    return ", ".join(shown(cell) for cell in cells[:most]) + more
+
+
+class Names:
+    """Finds which of the known rows, columns or levels a spelling means. The closest fit wins."""
+
+    _KEYS = (lambda name: str(plain(name)), fold, _loose)
+
+    def __init__(self, known: Iterable[Any], noun: str) -> None:
+        self._known = list(known)
+        self._noun = noun
+        self._indexes: list[dict[str, list[Any]]] = []
+
+    def get(self, spelling: Any, where: str = "") -> Any:
+        """The known name, or None. A spelling that fits two names is an error."""
+        for depth, key in enumerate(self._KEYS):
+            if depth == len(self._indexes):
+                index: dict[str, list[Any]] = {}
+                for name in self._known:
+                    index.setdefault(key(name), []).append(name)
+                self._indexes.append(index)
+            found = self._indexes[depth].get(key(spelling), [])
+            if len(found) == 1:
+                return found[0]
+            if found:
+                raise IcebreakerError(
+                    f"{where}the {self._noun} {shown(spelling)} could be any of {listed(found)}; "
+                    "spell it exactly"
+                )
+        return None
+
+    def find(self, spelling: Any, where: str = "") -> Any:
+        """The known name. `where` starts the message if there is none."""
+        name = self.get(spelling, where)
+        if name is not None:
+            return name
+        folded = {fold(known): known for known in self._known[:5000]}
+        close = get_close_matches(fold(spelling), folded, n=1, cutoff=0.75)
+        hint = (
+            f"did you mean {shown(folded[close[0]])}?"
+            if close
+            else f"the {self._noun}s are {listed(self._known)}"
+        )
+        raise IcebreakerError(f"{where}there is no {self._noun} {shown(spelling)}; {hint}")

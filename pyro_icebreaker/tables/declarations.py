@@ -1,0 +1,34 @@
+"""What the user says about columns, in code or in a schema file, as `Column`s."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from pyro_icebreaker.errors import IcebreakerError
+from pyro_icebreaker.tables.cells import fold, shown
+from pyro_icebreaker.tables.schema import Categorical, Column, Ordinal, SchemaLike
+
+
+def declared_columns(schema: SchemaLike) -> dict[Any, Column]:
+    """The columns that `schema` speaks of, by the names it uses."""
+    if schema is None:
+        return {}
+    if isinstance(schema, Mapping):
+        return {name: _column(name, declaration) for name, declaration in schema.items()}
+    raise IcebreakerError(f"a schema must be a dict, not {type(schema).__name__}")
+
+
+def _column(name: Any, declaration: Any) -> Column:
+    if isinstance(declaration, Column):
+        return declaration if declaration.name == name else replace(declaration, name=name)
+    if isinstance(declaration, Ordinal):
+        return Column(name, "ordinal", declaration.levels, declared=True)
+    if isinstance(declaration, Categorical):
+        return Column(name, "categorical", declaration.levels, declared=True)
+    if isinstance(declaration, str):
+        kind = fold(declaration)
+        return Column(name, kind, declared=kind != "unknown")
+    raise IcebreakerError(
+        f"column {shown(name)}: declare a type by its name, such as 'positive', or with "
+        f"Ordinal([...]) or Categorical([...]), not {shown(declaration)}"
+    )

@@ -1,0 +1,109 @@
+"""What each cell costs, given what its row already holds."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from pyro_icebreaker.errors import IcebreakerError, notice
+from pyro_icebreaker.tables.cells import is_number, listed, shown
+from pyro_icebreaker.tables.price_list import Price, read_prices
+
+PricesLike: TypeAlias = (
+    "Prices | pd.DataFrame | Mapping[Any, float] | str | os.PathLike[str] | None"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Prices:
+    """The first test of a group in a row costs `cost`, later ones `discounted`.
+
+    `row_fee` is paid once a row, with its first cell that is not free.
+    """
+
+    columns: tuple[Any, ...]
+    cost: np.ndarray  # [column]
+    discounted: np.ndarray  # [column]
+    group: np.ndarray  # [column], a position in group_names, or -1
+    group_names: tuple[str, ...] = ()
+    row_fee: float = 0.0
+
+    @classmethod
+    def build(
+        cls, prices: PricesLike, columns: Iterable[Any], row_fee: float = 0.0, **options: Any
+    ) -> "Prices":
+        """Prices for `columns`; one that is not listed costs 1. `options` are `read_table`'s."""
+        columns = tuple(columns)
+        if not is_number(row_fee) or not 0 <= row_fee < math.inf:
+            raise IcebreakerError(f"row_fee must be a number from 0 up, not {shown(row_fee)}")
+        if isinstance(prices, Prices):
+            row_fee = row_fee or prices.row_fee
+            if prices.columns == columns:
+                return replace(prices, row_fee=float(row_fee))
+            given = prices._by_column()
+        else:
+            given = {} if prices is None else read_prices(prices, columns, **options)
+        unlisted = [name for name in columns if name not in given]
+        if unlisted and prices is not None:
+            notice(f"No price is listed for {listed(unlisted, 20)}; each such cell costs 1.")
+
+        chosen = [given.get(name, Price(1.0, None, 1.0)) for name in columns]
+        group_names = tuple(dict.fromkeys(p.group for p in chosen if p.group is not None))
+        position = {name: i for i, name in enumerate(group_names)}
+        return cls(
+            columns,
+            cost=np.array([p.cost for p in chosen], dtype=float),
+            discounted=np.array([p.discounted for p in chosen], dtype=float),
+            group=np.array([position[p.group] if p.group else -1 for p in chosen], dtype=int),
+            group_names=group_names,
+            row_fee=float(row_fee),
+        )
+
+    def _by_column(self) -> dict[Any, Price]:
+        groups = [self.group_names[group] if group >= 0 else None for group in self.group]
+        entries = map(Price, self.cost.tolist(), groups, self.discounted.tolist())
+        return dict(zip(self.columns, entries, strict=True))
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per column, in the layout of a price list."""
+        rows = [(name, *price) for name, price in self._by_column().items()]
+        return pd.DataFrame(rows, columns=["column", "cost", "group", "discounted_cost"])
+
+    def next_cost(self, held: np.ndarray) -> np.ndarray:
+        """[..., column]: each cell's price if it is bought next, in rows that hold `held`."""
+        held = np.asarray(held, dtype=bool)
+        price = np.broadcast_to(self.cost, held.shape).copy()
+        for members in self._groups():
+            opened = held[..., members].any(axis=-1, keepdims=True)
+            price[..., members] = np.where(opened, self.discounted[members], self.cost[members])
+        if self.row_fee:
+            price += self.row_fee * (~self._started(held)[..., None] & (self.cost > 0))
+        return price
+
+    def bundle_cost(self, held: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """[...]: the price of `wanted`, bought in column order. Held cells are not paid again."""
+        held, wanted = np.broadcast_arrays(np.asarray(held, bool), np.asarray(wanted, bool))
+        wanted = wanted & ~held
+        total = wanted @ np.where(self.group < 0, self.cost, 0.0)
+        for members in self._groups():
+            bought = wanted[..., members]
+            opens = (bought.cumsum(axis=-1) == 1) & ~held[..., members].any(axis=-1, keepdims=True)
+            price = np.where(opens, self.cost[members], self.discounted[members])
+            total = total + (price * bought).sum(axis=-1)
+        return total + self.row_fee * (self._started(wanted) & ~self._started(held))
+
+    @property
+    def whole_row(self) -> float:
+        """The price of every cell of a new row."""
+        nothing = np.zeros(len(self.columns), dtype=bool)
+        return float(self.bundle_cost(nothing, ~nothing))
+
+    def _groups(self) -> list[np.ndarray]:
+        return [np.flatnonzero(self.group == group) for group in range(len(self.group_names))]
+
+    def _started(self, held: np.ndarray) -> np.ndarray:
+        return np.asarray((held & (self.cost > 0)).any(axis=-1))

@@ -1,0 +1,172 @@
+"""Checks on a table, and its columns as arrays of numbers."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from pyro_icebreaker.errors import IcebreakerError
+from pyro_icebreaker.tables import limits
+from pyro_icebreaker.tables.cells import Names, as_number, listed, shown
+from pyro_icebreaker.tables.schema import Column
+
+
+def check_size(num_rows: int, num_columns: int, where: str = "", sparse: bool = False) -> None:
+    most = limits.MAX_SPARSE_CELLS if sparse else limits.MAX_CELLS
+    if num_columns > limits.MAX_COLUMNS:
+        raise IcebreakerError(
+            f"{where}{num_columns:,} columns are over the limit of {limits.MAX_COLUMNS:,}"
+        )
+    if num_rows * num_columns > most:
+        raise IcebreakerError(
+            f"{where}{num_rows:,} rows by {num_columns:,} columns are over the limit of "
+            f"{most:,} cells"
+        )
+
+
+def check_table(table: Any) -> None:
+    """Refuse what cannot be a table of rows and columns with one name each."""
+    if not isinstance(table, pd.DataFrame):
+        raise IcebreakerError(
+            f"a table must be a pandas DataFrame, not {type(table).__name__}; "
+            "read_table(path) reads one from a file"
+        )
+    for axis, noun in ((table.index, "row"), (table.columns, "column")):
+        if len(axis) == 0:
+            raise IcebreakerError(f"the table has no {noun}s")
+        if isinstance(axis, pd.MultiIndex):
+            raise IcebreakerError(f"the table's {noun}s have a MultiIndex; give each one name")
+        if axis.hasnans:
+            raise IcebreakerError(f"{noun} number {axis.isna().argmax() + 1} has no name")
+        if axis.has_duplicates:
+            repeated = listed(axis[axis.duplicated()].unique())
+            raise IcebreakerError(f"the table has more than one {noun} named {repeated}")
+    check_size(*table.shape, sparse=any(isinstance(d, pd.SparseDtype) for d in table.dtypes))
+    for name, series in table.items():
+        if has_number_dtype(series):
+            infinite = np.isinf(measured_numbers(series)).any()
+        else:
+            infinite = series.dtype == object and series.isin([np.inf, -np.inf]).any()
+        if infinite:
+            row = series.index[np.asarray(series.isin([np.inf, -np.inf])).argmax()]
+            raise IcebreakerError(
+                f"row {shown(row)}, column {shown(name)}: the value is infinite; "
+                "leave the cell empty, or give a limit such as '>1000'"
+            )
+
+
+def has_number_dtype(series: pd.Series) -> bool:
+    dtype = series.dtype
+    return (dtype.subtype if isinstance(dtype, pd.SparseDtype) else dtype).kind in "iuf"
+
+
+def measured_numbers(series: pd.Series) -> np.ndarray:
+    """The measured values of a column of number dtype; a sparse column is not expanded."""
+    if isinstance(series.dtype, pd.SparseDtype) and pd.isna(series.dtype.fill_value):
+        values = series.array.sp_values.astype(float)
+    else:
+        values = _floats(series)
+    return values[~np.isnan(values)]
+
+
+def _floats(series: pd.Series) -> np.ndarray:
+    if isinstance(series.dtype, np.dtype | pd.SparseDtype):
+        return np.array(series.array, dtype=float)
+    return series.to_numpy(dtype=float, na_value=np.nan, copy=True)
+
+
+def distinct_cells(series: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """Each row's position among the distinct cells (-1 if missing), and those cells."""
+    try:
+        codes, cells = pd.factorize(np.asarray(series.astype(object)))
+    except TypeError as error:
+        raise IcebreakerError(
+            f"column {shown(series.name)}: a cell must hold one number or text ({error})"
+        ) from error
+    return codes, list(cells)
+
+
+def parse_column(series: pd.Series, column: Column) -> tuple[np.ndarray, np.ndarray]:
+    """A column as (values, censor): float64 [row] and int8 [row].
+
+    Values are the numbers of a numeric column, else the levels' positions; NaN where missing.
+    Censor is -1 for "<x", +1 for ">x", else 0. An ignored column is all NaN.
+    """
+    censor = np.zeros(len(series), dtype=np.int8)
+    if column.kind == "ignore":
+        return np.full(len(series), np.nan), censor
+    if column.has_levels and not column.is_numeric:
+        return _level_positions(series, column), censor
+    if has_number_dtype(series):
+        values = _floats(series)
+    else:
+        values, censor = _numbers(series, column)
+    if np.isinf(values).any():
+        _refuse(series, column, np.isinf(values), "is not a finite number")
+    if column.declared:
+        _check_declared(series, column, values, censor)
+    return values, censor
+
+
+def _refuse(series: pd.Series, column: Column, bad: np.ndarray, cause: str) -> NoReturn:
+    first, others = int(bad.argmax()), int(bad.sum()) - 1
+    raise IcebreakerError(
+        f"row {shown(series.index[first])}, column {shown(column.name)}: "
+        f"{shown(series.iloc[first])} {cause}" + (f" ({others:,} more like it)" if others else "")
+    )
+
+
+def _numbers(series: pd.Series, column: Column) -> tuple[np.ndarray, np.ndarray]:
+    codes, cells = distinct_cells(series)
+    parsed = []
+    for code, cell in enumerate(cells):
+        number = (float(cell), 0) if isinstance(cell, bool | np.bool_) else as_number(cell)
+        if number is None and column.kind != "unknown":
+            _refuse(series, column, codes == code, "is not a number")
+        parsed.append(number or (np.nan, 0))
+    by_row = np.array([*parsed, (np.nan, 0)])[codes]  # code -1 takes the last entry
+    return by_row[:, 0].copy(), by_row[:, 1].astype(np.int8)
+
+
+def _level_positions(series: pd.Series, column: Column) -> np.ndarray:
+    codes, cells = distinct_cells(series)
+    position = {level: i for i, level in enumerate(column.levels)}
+    levels = Names(column.levels, "level")
+    found = []
+    for code, cell in enumerate(cells):
+        level = cell if cell in position else levels.get(cell, f"column {shown(column.name)}: ")
+        if level is None:
+            known = listed(column.levels) or "none so far"
+            _refuse(series, column, codes == code, f"is not one of the known levels: {known}")
+        found.append(position[level])
+    return np.array([*found, np.nan])[codes]
+
+
+def _check_declared(
+    series: pd.Series, column: Column, values: np.ndarray, censor: np.ndarray
+) -> None:
+    def refuse_any(bad: np.ndarray, cause: str) -> None:
+        if bad.any():
+            _refuse(series, column, bad, cause)
+
+    exact = (censor == 0) & ~np.isnan(values)
+    if column.has_levels:
+        outside = ~np.isnan(values) & ~(exact & np.isin(values, column.levels))
+        refuse_any(outside, f"is not one of the declared levels: {listed(column.levels)}")
+    elif column.kind == "positive":
+        refuse_any(
+            (values < 0) | ((values == 0) & (censor <= 0)),
+            "is not above 0, but the column is declared positive; "
+            "declare amounts that can be 0 nonnegative",
+        )
+    elif column.kind in ("nonnegative", "count"):
+        negative = (values < 0) | ((values == 0) & (censor < 0))
+        refuse_any(negative, f"is negative, but the column is declared {column.kind}")
+    if column.kind == "count":
+        refuse_any(exact & (values % 1 != 0), "is not whole, but the column is declared count")
+    if column.minimum is not None:
+        below = (values < column.minimum) & (censor <= 0)
+        refuse_any(below, f"is below the declared minimum, {column.minimum:g}")
+    if column.maximum is not None:
+        above = (values > column.maximum) & (censor >= 0)
+        refuse_any(above, f"is above the declared maximum, {column.maximum:g}")
