@@ -61,7 +61,7 @@ def split_table(
         if column not in table.columns:
             raise IcebreakerError(f"The table has no column {column!r}.")
 
-    table = _dense(table)
+    table = dense(table)
     if target is not None:
         table = table[table[target].notna()]
     if len(table) < 2:
@@ -96,12 +96,12 @@ def _check_shares(**shares: float) -> None:
             raise IcebreakerError(f"{name} must be a share from 0 to 1, not {share!r}.")
 
 
-def _dense(table: pd.DataFrame) -> pd.DataFrame:
+def dense(table: pd.DataFrame) -> pd.DataFrame:
     """The table without sparse columns, which pandas masks one by one and slowly."""
     if not any(isinstance(dtype, pd.SparseDtype) for dtype in table.dtypes):
         return table
     columns = {
-        name: series.sparse.to_dense() if isinstance(series.dtype, pd.SparseDtype) else series
+        name: series.sparse.todense() if isinstance(series.dtype, pd.SparseDtype) else series
         for name, series in table.items()
     }
     return pd.DataFrame(columns, columns=table.columns)

@@ -1,0 +1,127 @@
+"""Judging a posterior's predictions of hidden cells, in units that compare across columns."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import roc_auc_score
+
+from pyro_icebreaker.tables.schema import Column, Schema
+from pyro_icebreaker.tables.validate import parse_column
+
+if TYPE_CHECKING:
+    from pyro_icebreaker.infer.posterior import Posterior
+
+
+def score(
+    posterior: Posterior, test: pd.DataFrame, truth: pd.DataFrame, whole_table: pd.DataFrame
+) -> dict[str, float]:
+    """`nll`, `rmse` and, for a class target, `roc_auc` of the cells in `truth`, given `test`."""
+    return Scorer(whole_table, posterior.schema, posterior.target).score(posterior, test, truth)
+
+
+def is_class(column: Column) -> bool:
+    """Whether a target is judged as a class rather than as an amount."""
+    return column.has_levels and (column.kind != "ordinal" or not column.is_numeric)
+
+
+class Scorer:
+    """Holds the whole table's means and standard deviations, which only scoring may see.
+
+    `rmse` is over numeric cells, each divided by its column's standard deviation. `nll` is the
+    mean negative log predictive probability, with densities in those same units.
+
+    The model predicts nothing for a column of which no value was bought. Leaving such cells
+    out would reward a strategy for avoiding hard columns, so they score what one value drawn
+    at random from the column would; levels are taken to be equally likely.
+    """
+
+    def __init__(self, whole_table: pd.DataFrame, schema: Schema, target: Hashable | None) -> None:
+        self.schema = schema
+        self.target = target
+        self.mean: dict[Hashable, float] = {}
+        self.sd: dict[Hashable, float] = {}
+        for name in schema.modelled:
+            values = self._values(whole_table[name])
+            values = values[~np.isnan(values)]
+            self.mean[name] = float(values.mean()) if values.size else 0.0
+            self.sd[name] = (float(values.std()) if values.size else 0.0) or 1.0
+
+    def score(
+        self, posterior: Posterior | None, test: pd.DataFrame, truth: pd.DataFrame
+    ) -> dict[str, float]:
+        """The metrics over the cells known in `truth`. No posterior means no data at all."""
+        log_prob = None if posterior is None else posterior.log_prob(test, truth)
+        filled = None if posterior is None else posterior.impute(test)
+        losses, squares = [], []
+        for name in truth.columns[truth.notna().any()]:
+            if name not in self.sd:
+                continue
+            column, sd = self.schema[name], self.sd[name]
+            values = self._values(truth[name])
+            hidden = ~np.isnan(values)
+            values = values[hidden]
+            # E (x - x')^2 for x' drawn from the column, and the normal density about x'.
+            square = ((values - self.mean[name]) / sd) ** 2 + 1
+            loss = np.log(4 * np.pi) / 2 + square / 4
+            is_density = _is_density(column, values)
+            if column.has_levels:
+                loss = np.full(len(values), np.log(len(column.levels)))
+            elif column.kind == "count":
+                loss = np.maximum(loss + np.log(sd), 0.0)
+            if log_prob is not None and filled is not None:
+                predicted = _floats(log_prob[name], hidden) + is_density * np.log(sd)
+                loss = np.where(np.isnan(predicted), loss, -predicted)
+                if column.is_numeric:
+                    error = (_floats(filled[name], hidden) - values) / sd
+                    square = np.where(np.isnan(error), square, error**2)
+            losses.append(loss)
+            if column.is_numeric:
+                squares.append(square)
+
+        metrics = {"nll": _mean(losses), "rmse": float(np.sqrt(_mean(squares)))}
+        if self.target is not None and is_class(self.schema[self.target]):
+            metrics["roc_auc"] = self._roc_auc(posterior, test, truth)
+        return metrics
+
+    def _values(self, series: pd.Series) -> np.ndarray:
+        """Numbers or level indices; a censored result is no exact truth, so it is left out."""
+        values, censor = parse_column(series, self.schema[series.name])
+        return np.where(censor == 0, values, np.nan)
+
+    def _roc_auc(
+        self, posterior: Posterior | None, test: pd.DataFrame, truth: pd.DataFrame
+    ) -> float:
+        """The mean over the classes present of one class against the rest."""
+        labels = truth[self.target].dropna()
+        if labels.nunique() < 2:
+            return np.nan
+        if posterior is None:
+            return 0.5
+        chances = posterior.probabilities(test.loc[labels.index], self.target).fillna(0.0)
+        members = [(labels == level).to_numpy(dtype=bool) for level in chances.columns]
+        areas = [
+            roc_auc_score(member, chances.iloc[:, index])
+            for index, member in enumerate(members)
+            if member.any()
+        ]
+        return float(np.mean(areas))
+
+
+def _is_density(column: Column, values: np.ndarray) -> np.ndarray:
+    """Where a log probability is a density, and so changes with the unit of measurement."""
+    if column.kind == "nonnegative":
+        return values > 0
+    return np.full(len(values), not column.has_levels and column.kind != "count")
+
+
+def _floats(series: pd.Series, chosen: np.ndarray) -> np.ndarray:
+    return np.asarray(series.to_numpy(na_value=np.nan)[chosen], dtype=float)
+
+
+def _mean(parts: list[np.ndarray]) -> float:
+    values = np.concatenate([np.empty(0), *parts])
+    return float(values.mean()) if values.size else np.nan

@@ -1,0 +1,1 @@
+"""Matplotlib figures from plain tables of results."""
