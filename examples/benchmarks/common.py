@@ -6,6 +6,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,11 @@ import pandas as pd
 from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
-from pyro_icebreaker import Categorical, Config, IcebreakerWarning
+import pyro_icebreaker as ib
+from pyro_icebreaker.acquire.registry import choose_cells
+from pyro_icebreaker.simulate.protocol import Split
+from pyro_icebreaker.tables.inference import infer_schema
+from pyro_icebreaker.tables.prices import Prices
 
 TARGETS = {
     "boston": "median_value",
@@ -57,8 +62,8 @@ def parse(
     return args
 
 
-def quick_config() -> Config:
-    return Config(num_steps=40, num_chains=2, num_draws=8)
+def quick_config() -> "ib.Config":
+    return ib.Config(num_steps=40, num_chains=2, num_draws=8)
 
 
 def load_table(data: Path | None, name: str) -> pd.DataFrame:
@@ -104,13 +109,50 @@ def generated_table(name: str, rows: int = 80) -> pd.DataFrame:
     return table
 
 
-def text_levels(table: pd.DataFrame) -> dict[str, Categorical]:
+def text_levels(table: pd.DataFrame) -> dict[str, ib.Categorical]:
     """A schema that declares only what an owner knows for sure: each text column's levels."""
     return {
-        name: Categorical(sorted(column.dropna().unique()))
+        name: ib.Categorical(sorted(column.dropna().unique()))
         for name, column in table.items()
         if not pd.api.types.is_numeric_dtype(column)
     }
+
+
+def situation(
+    split: Split,
+    bought: pd.DataFrame,
+    money: float,
+    rng: np.random.Generator,
+    target: str | None = None,
+    config: "ib.Config | None" = None,
+) -> ib.Situation:
+    """What a strategy sees of a pool at equal prices."""
+    levels = text_levels(split.pool)
+    return ib.Situation(
+        table=bought,
+        buyable=(split.pool.notna() & bought.isna()).to_numpy(),
+        pending=np.zeros(bought.shape, dtype=bool),
+        schema=infer_schema(bought, levels),
+        target=target,
+        prices=Prices.build(None, bought.columns),
+        money=money,
+        rng=rng,
+        fit=cache(lambda: ib.fit(bought, target, levels, config)),
+    )
+
+
+def buy_cells(
+    split: Split, strategy: str, cells: int, seed: int, target: str | None = None
+) -> pd.DataFrame:
+    """The pool after a strategy has bought ``cells``, 50 a round as in the paper."""
+    pool, held = split.pool, split.start.notna().to_numpy(copy=True)
+    rng = np.random.default_rng([seed, 1])
+    for spent in range(0, cells, 50):
+        now = situation(split, pool.where(held), min(50, cells - spent), rng, target)
+        orders = choose_cells(strategy, now)
+        rows = pool.index.get_indexer(orders["row"])
+        held[rows, pool.columns.get_indexer(orders["column"])] = True
+    return pool.where(held)
 
 
 def run_all(
@@ -146,6 +188,38 @@ def run_all(
     )
 
 
+def add_filters(
+    parser: argparse.ArgumentParser, tables: Sequence[str], methods: Sequence[str]
+) -> None:
+    """Arguments that narrow a comparison of methods down; ``run_methods`` reads them."""
+    parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
+    parser.add_argument("--seeds", nargs="+", type=int, default=list(range(5)))
+    parser.add_argument(
+        "--methods",
+        nargs="*",
+        choices=methods,
+        default=list(methods),
+        help="which to run; the others are reported as far as --out holds them",
+    )
+    parser.add_argument("--redo", action="store_true", help="run --methods even where stored")
+
+
+def run_methods(
+    function: Callable[..., Any], cases: Iterable[Mapping[str, Any]], args: argparse.Namespace
+) -> pd.DataFrame:
+    """``run_all`` for the cases whose ``method`` was asked for, beside the stored others."""
+
+    def asked(case: Mapping[str, Any]) -> bool:
+        return case["method"] in args.methods
+
+    cases = [c for c in cases if asked(c) or (args.out and _result_path(args.out, c).exists())]
+    if not cases:
+        raise SystemExit("These filters leave nothing to run or report.")
+    return run_all(
+        function, cases, args.out, args.jobs, lambda c: args.redo and asked(c), data=args.data
+    )
+
+
 def _result_path(out: Path, case: Mapping[str, Any]) -> Path:
     name = "-".join(re.sub(r"[^\w.]+", "_", str(value)) for value in case.values())
     return out / f"{name}.json"
@@ -159,7 +233,7 @@ def _run_one(
     # One thread for every method, so that times compare and jobs do not fight over cores.
     torch.set_num_threads(1)
     with threadpool_limits(1), warnings.catch_warnings():
-        warnings.simplefilter("ignore", IcebreakerWarning)
+        warnings.simplefilter("ignore", ib.IcebreakerWarning)
         result = function(**case, **shared)
     if isinstance(result, pd.DataFrame):
         result = result.to_dict("records")
