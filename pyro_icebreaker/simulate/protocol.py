@@ -101,7 +101,7 @@ def dense(table: pd.DataFrame) -> pd.DataFrame:
     if not any(isinstance(dtype, pd.SparseDtype) for dtype in table.dtypes):
         return table
     columns = {
-        name: series.sparse.todense() if isinstance(series.dtype, pd.SparseDtype) else series
+        name: series.sparse.to_dense() if isinstance(series.dtype, pd.SparseDtype) else series
         for name, series in table.items()
     }
     return pd.DataFrame(columns, columns=table.columns)

@@ -1,0 +1,77 @@
+"""The benchmarks that replay, in their quick mode on generated data."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+
+def lines_of(output, start):
+    return [line for line in output.splitlines() if line.startswith(f"| {start}")]
+
+
+def test_paper_boston_resumes(benchmark, tmp_path, capsys):
+    arguments = ["--quick", "--out", str(tmp_path)]
+    benchmark("paper_boston").main(arguments)
+    first = capsys.readouterr()
+    benchmark("paper_boston").main(arguments)
+    second = capsys.readouterr()
+    assert len(lines_of(first.out, "partial_vae")) == 2
+    assert second.out == first.out
+    assert (first.err.count("\n"), second.err) == (4, "")
+
+
+@pytest.mark.parametrize(
+    "script, options, claim, figures",
+    [
+        ("paper_imputation", [], "icebreaker's cells per row", 2),
+        ("paper_movielens", ["--methods", "icebreaker", "scatter"], "icebreaker beats scatter", 2),
+        ("paper_prediction", ["--methods", "icebreaker", "row_bald"], "icebreaker beats row", 4),
+        ("paper_icu", ["--methods", "icebreaker"], "after icebreaker, the coma scale", 3),
+    ],
+)
+def test_paper_experiment(benchmark, tmp_path, capsys, script, options, claim, figures):
+    benchmark(script).main(["--quick", "--out", str(tmp_path), *options])
+    assert "not run" not in lines_of(capsys.readouterr().out, claim)[0]
+    assert len(list(tmp_path.rglob("figure*.png"))) == figures
+
+
+@pytest.mark.parametrize(
+    "advantage, outcome",
+    [([1, 2, 3], "held"), ([-1, 0, 3], "within noise"), ([-1, -2, -3], "did not hold")],
+)
+def test_a_claim_needs_two_standard_errors(benchmark, advantage, outcome):
+    assert benchmark("paper").verdict("", "", pd.Series(advantage))["verdict"] == outcome
+
+
+def test_savings_redoes_one_strategy_alone(benchmark, tmp_path, capsys):
+    arguments = ["--quick", "--out", str(tmp_path), "--strategies", "auto", "cheapest"]
+    benchmark("savings").main(arguments)
+    output = capsys.readouterr().out
+    assert len(lines_of(output, "heart")) == 3
+    assert len(lines_of(output, "energy-impute")) == 2  # cheapest needs real prices
+    assert len(lines_of(output, "predict | auto")) == 1
+    benchmark("savings").main([*arguments, "--tables", "heart", "--redo", "cheapest"])
+    again = capsys.readouterr()
+    assert lines_of(again.out, "heart") == lines_of(output, "heart")
+    assert again.err.count("\n") == 1
+
+
+def test_ratings(benchmark, capsys):
+    benchmark("ratings").main(["--quick"])
+    output = capsys.readouterr().out
+    assert 0.3 < float(lines_of(output, "RMSE, default |")[0].split("|")[2]) < 1.3
+    assert 0.05 < float(lines_of(output, "peak of fit")[0].split("|")[2]) < 3
+
+
+def test_unshrunken_offsets_recover_an_additive_table(benchmark):
+    table = np.arange(4.0)[:, None] + np.array([0.0, 2.0, 7.0])
+    given = np.where(np.eye(4, 3), np.nan, table)
+    np.testing.assert_allclose(benchmark("ratings").offsets(given, 0, 0), table, atol=1e-3)
+
+
+def test_scaling(benchmark, capsys):
+    benchmark("scaling").main(["--quick"])
+    output = capsys.readouterr().out
+    assert len(lines_of(output, "10x rows")) == 3
+    assert len(lines_of(output, "10x columns")) == 4
+    assert len(lines_of(output, "1 |")) == 1
