@@ -16,6 +16,8 @@ from pyro_icebreaker.errors import IcebreakerError
 
 _NUMBER = re.compile(r"([<>]?)=?\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)", re.ASCII)
 _WHOLE = re.compile(r"(\d+)(?:\.0+)?", re.ASCII)
+_ID_NAME = re.compile(r"(?i:(?:^|[ _.-])(?:id|uuid|mrn|barcode)$|^id[ _.-])|[a-z](?:Id|ID)$")
+_ZERO_PADDED = re.compile(r"0\d+")
 _CENSOR = {"<": -1, "": 0, ">": 1}
 _LOOKALIKES = str.maketrans(
     dict.fromkeys("\u2018\u2019", "'")
@@ -68,7 +70,28 @@ def _loose(name: Any) -> str:
     text = fold(name)
     if whole := _WHOLE.fullmatch(text):
         return whole[1].lstrip("0") or "0"
-    return re.sub(r"[ _]+", " ", text)
+    return re.sub(r"[ _]+", " ", text).removesuffix(".")
+
+
+def looks_like_id(name: Any) -> bool:
+    """Whether a column's name, such as "patient_id" or "userId", says that it holds ids."""
+    return bool(_ID_NAME.search(str(name).strip()))
+
+
+def are_codes(cells: list[Any]) -> bool:
+    """Whether the cells are digits with leading zeros, as postcodes and ids are."""
+    return all(isinstance(cell, str) and cell.isdecimal() for cell in cells) and any(
+        _ZERO_PADDED.fullmatch(cell) for cell in cells
+    )
+
+
+def mostly_numbers(number_counts: np.ndarray, text_counts: np.ndarray) -> bool:
+    """Whether text among numbers is a mistake rather than a level, from each distinct cell's count.
+
+    Limits count as neither: "<30", "30-60" and ">60" are the levels of a band.
+    """
+    many_kinds = len(number_counts) > max(2, len(text_counts))
+    return bool(many_kinds or number_counts.sum() >= text_counts.sum())
 
 
 def shown(cell: Any) -> str:

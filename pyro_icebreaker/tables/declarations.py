@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from pyro_icebreaker.errors import IcebreakerError
-from pyro_icebreaker.tables.cells import fold, shown
-from pyro_icebreaker.tables.schema import Categorical, Column, Ordinal, SchemaLike
+from pyro_icebreaker.tables.cells import shown
+from pyro_icebreaker.tables.schema import Categorical, Column, Ordinal, SchemaLike, kind_named
+from pyro_icebreaker.tables.schema_file import read_schema
 
 
 def declared_columns(schema: SchemaLike) -> dict[Any, Column]:
@@ -15,7 +16,7 @@ def declared_columns(schema: SchemaLike) -> dict[Any, Column]:
         return {}
     if isinstance(schema, Mapping):
         return {name: _column(name, declaration) for name, declaration in schema.items()}
-    raise IcebreakerError(f"a schema must be a dict, not {type(schema).__name__}")
+    return read_schema(schema)
 
 
 def _column(name: Any, declaration: Any) -> Column:
@@ -26,7 +27,7 @@ def _column(name: Any, declaration: Any) -> Column:
     if isinstance(declaration, Categorical):
         return Column(name, "categorical", declaration.levels, declared=True)
     if isinstance(declaration, str):
-        kind = fold(declaration)
+        kind = kind_named(declaration)
         return Column(name, kind, declared=kind != "unknown")
     raise IcebreakerError(
         f"column {shown(name)}: declare a type by its name, such as 'positive', or with "

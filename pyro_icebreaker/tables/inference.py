@@ -10,7 +10,18 @@ import pandas as pd
 
 from pyro_icebreaker.errors import IcebreakerError, notice
 from pyro_icebreaker.tables import limits
-from pyro_icebreaker.tables.cells import Names, as_number, fold, is_number, listed, plain, shown
+from pyro_icebreaker.tables.cells import (
+    Names,
+    are_codes,
+    as_number,
+    fold,
+    is_number,
+    listed,
+    looks_like_id,
+    mostly_numbers,
+    plain,
+    shown,
+)
 from pyro_icebreaker.tables.declarations import declared_columns
 from pyro_icebreaker.tables.schema import Column, Schema, SchemaLike
 from pyro_icebreaker.tables.validate import (
@@ -27,9 +38,6 @@ _DATE = re.compile(
     rf"(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d\d){{1,2}}"
     rf"|\d\d?[-. ]+{_MONTH}[-, ]+\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:,?[ t]{_TIME})?|{_TIME}"
 )
-_ID_NAME = re.compile(r"(?i:(?:^|[ _.-])(?:id|uuid|mrn|barcode)$|^id[ _.-])|[a-z](?:Id|ID)$")
-_ZERO_PADDED = re.compile(r"0\d+")
-_WHOLE = re.compile(r"\d+")
 
 
 def infer_schema(table: pd.DataFrame, schema: SchemaLike = None, *, target: Any = None) -> Schema:
@@ -46,10 +54,13 @@ def infer_schema(table: pd.DataFrame, schema: SchemaLike = None, *, target: Any 
             raise IcebreakerError(f"schema: the column {shown(name)} is declared twice")
         given[name] = column if column.name == name else replace(column, name=name)
 
+    units = table.attrs.get("units", {})  # from a file's row of units
     columns = []
     unmodelled = []
     for name, series in table.items():
         column = given.get(name) or Column(name, "unknown")
+        if column.unit is None and name in units:
+            column = replace(column, unit=units[name])
         if column.kind == "unknown":
             kind, levels, reason = _infer_kind(series)
             column = replace(column, kind=kind, levels=levels)
@@ -73,22 +84,10 @@ def infer_schema(table: pd.DataFrame, schema: SchemaLike = None, *, target: Any 
     return Schema(columns)
 
 
-def looks_like_id(name: Any) -> bool:
-    """Whether a column's name, such as "patient_id" or "userId", says that it holds ids."""
-    return bool(_ID_NAME.search(str(name).strip()))
-
-
 def is_date(cell: Any) -> bool:
     if isinstance(cell, str):
         return bool(_DATE.fullmatch(fold(cell)))
     return isinstance(cell, datetime.date | datetime.time | datetime.timedelta | pd.Period)
-
-
-def are_codes(cells: list[Any]) -> bool:
-    """Whether the cells are digits with leading zeros, as postcodes and ids are."""
-    return all(isinstance(cell, str) and _WHOLE.fullmatch(cell) for cell in cells) and any(
-        _ZERO_PADDED.fullmatch(cell) for cell in cells
-    )
 
 
 def _infer_kind(series: pd.Series) -> tuple[str, tuple[Any, ...], str]:
@@ -113,9 +112,8 @@ def _infer_kind(series: pd.Series) -> tuple[str, tuple[Any, ...], str]:
     if not is_text.any():
         parsed = np.array(numbers)[codes[codes >= 0]]
         return _numeric_kind(series.name, parsed[:, 0], censored=bool(parsed[:, 1].any()))
-    # Limits do not count as numbers here: "<30", "30-60" and ">60" are the levels of a band.
     is_exact = [number is not None and number[1] == 0 for number in numbers]
-    if counts[is_exact].sum() >= counts[is_text].sum() and not looks_like_id(series.name):
+    if mostly_numbers(counts[is_exact], counts[is_text]) and not looks_like_id(series.name):
         stray = int(is_text.argmax())
         raise IcebreakerError(
             f"row {shown(series.index[(codes == stray).argmax()])}, column {shown(series.name)}: "

@@ -3,9 +3,23 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from pyro_icebreaker.tables.cells import Names, is_missing
+from pyro_icebreaker.errors import IcebreakerError
+from pyro_icebreaker.tables.cells import Names, fold, shown
+from pyro_icebreaker.tables.long_form import required_cells
+from pyro_icebreaker.tables.schema import Column
+from pyro_icebreaker.tables.sheet import Options, find_fields, read_sheet
+from pyro_icebreaker.tables.text import is_dash
+from pyro_icebreaker.tables.values import Cells, ValueReader
+
+_FIELDS = {
+    "column": ("column name", "variable", "feature", "test", "name"),
+    "cost": ("price",),
+    "group": ("panel",),
+    "discounted_cost": ("discounted price", "discounted"),
+}
 
 
 class Price(NamedTuple):
@@ -15,17 +29,69 @@ class Price(NamedTuple):
 
 
 def read_prices(source: Any, columns: Sequence[Any], **options: Any) -> dict[Any, Price]:
-    if isinstance(source, Mapping):
-        source = pd.DataFrame({"column": list(source), "cost": list(source.values())})
-    elif not isinstance(source, pd.DataFrame):
-        source = pd.read_csv(source, **options)
-    names = Names(columns, "column")
-    prices = {}
-    for line in source.to_dict("records"):
-        group, discounted = line.get("group"), line.get("discounted_cost")
-        prices[names.find(line["column"], "prices: ")] = Price(
-            line["cost"],
-            None if is_missing(group) else str(group),
-            line["cost"] if is_missing(discounted) else discounted,
+    """The listed prices, by the spelling of `columns`."""
+    if isinstance(source, Mapping | pd.Series):
+        source = pd.DataFrame(list(source.items()), columns=["column", "cost"], dtype=object)
+    known = Names(columns, "column")
+    sheet = read_sheet(
+        source,
+        Options(**options),
+        "the prices",
+        is_header=lambda row: {"column", "cost"} <= set(find_fields(row, _FIELDS)),
+        is_name=lambda label: known.get(label) is not None,
+    )
+    fields = sheet.require(_FIELDS, ["column", "cost"])
+    for name in sheet.names:
+        if "discounted_cost" not in fields and "disc" in fold(name):
+            raise IcebreakerError(
+                f"{sheet.label}: name the column {shown(name)} 'discounted_cost' if it holds "
+                "the price after the discount; otherwise remove it"
+            )
+    lines = sheet.filled_lines()
+    spellings = required_cells(sheet, lines, fields["column"], "column name")
+    names = [known.find(name, sheet.where(i)) for i, name in zip(lines, spellings, strict=True)]
+    cells = {
+        field: Cells(sheet, lines, position, field, Column(field, kind))
+        for field, kind in (("cost", "real"), ("discounted_cost", "real"), ("group", "ignore"))
+        if (position := fields.get(field)) is not None
+    }
+    reader = ValueReader(cells.values(), Options(**options))
+    read = {field: reader.read(column).tolist() for field, column in cells.items()}
+    if len(units := {column.unit for column in cells.values() if column.unit}) > 1:
+        raise IcebreakerError(f"{sheet.label}: the prices mix {' and '.join(sorted(units))}")
+    empty = [np.nan] * len(lines)
+
+    prices: dict[Any, Price] = {}
+    groups: dict[str, str] = {}
+    for line, name, cost, discounted, group in zip(
+        lines,
+        names,
+        read["cost"],
+        read.get("discounted_cost", empty),
+        read.get("group", empty),
+        strict=True,
+    ):
+        is_alone = pd.isna(group) or is_dash(group) or fold(group) == "none"
+        price = Price(
+            cost,
+            None if is_alone else groups.setdefault(fold(group), str(group)),
+            cost if pd.isna(discounted) else discounted,
         )
+        _check(price, f"{sheet.where(line)}the price of {shown(name)}")
+        if prices.setdefault(name, price) != price:
+            raise IcebreakerError(f"{sheet.where(line)}{shown(name)} already has another price")
+    if not prices and sheet.frame is None:
+        raise IcebreakerError(f"{sheet.label}: the file lists no price")
     return prices
+
+
+def _check(price: Price, what: str) -> None:
+    if pd.isna(price.cost):
+        raise IcebreakerError(f"{what} is empty; write 0 if it is free")
+    for amount in (price.cost, price.discounted):
+        if isinstance(amount, str) or amount < 0:
+            raise IcebreakerError(f"{what} must be a number from 0 up, not {shown(amount)}")
+    if price.discounted > price.cost:
+        raise IcebreakerError(
+            f"{what} is {price.cost:g}, but its discounted_cost is higher: {price.discounted:g}"
+        )

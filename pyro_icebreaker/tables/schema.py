@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, TypeAlias
@@ -10,12 +11,24 @@ import numpy as np
 import pandas as pd
 
 from pyro_icebreaker.errors import IcebreakerError
-from pyro_icebreaker.tables.cells import is_missing, is_number, listed, plain, shown
+from pyro_icebreaker.tables.cells import fold, is_missing, is_number, listed, plain, shown
 from pyro_icebreaker.tables.limits import MAX_LEVELS
 
 NUMERIC_KINDS = ("real", "positive", "nonnegative", "count")
 LEVEL_KINDS = ("binary", "categorical", "ordinal")
 KINDS = (*NUMERIC_KINDS, *LEVEL_KINDS, "ignore", "unknown")
+_OTHER_NAMES = {
+    **dict.fromkeys(("number", "numeric", "float", "continuous"), "real"),
+    **dict.fromkeys(("category", "nominal", "factor"), "categorical"),
+    **dict.fromkeys(("bool", "boolean"), "binary"),
+    "ignored": "ignore",
+}
+
+
+def kind_named(name: str) -> str:
+    """The kind that a user means by "Non-negative" or "numeric"; else `name` as it is."""
+    key = re.sub(r"[ ._-]", "", fold(name))
+    return key if key in KINDS else _OTHER_NAMES.get(key, name)
 
 
 def _checked_levels(levels: Iterable[Any], where: str) -> tuple[Any, ...]:

@@ -1,0 +1,219 @@
+"""Where the table lies in a grid: its header, a row of units, and lines that are not data."""
+
+import re
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from pyro_icebreaker.errors import IcebreakerError, notice
+from pyro_icebreaker.tables.cells import fold, listed, shown
+from pyro_icebreaker.tables.grid import Grid
+from pyro_icebreaker.tables.numerals import is_currency, read_numeral
+from pyro_icebreaker.tables.text import is_dash, means_missing
+
+Row = list[Any]
+HeaderTest = Callable[[Row], bool]
+
+_PROBE = 100  # lines looked at to find the header and the units
+_SUMMARY = re.compile(r"(?:grand |sub)?totals?|sum|summe|gesamt|mean|average")
+_FOOTNOTE = re.compile(r"(?i)#+ |\*+ ?\w+ |(?:notes?|source|exported|generated|printed)\b.*[: ]")
+_UNIT_PART = (
+    r"(?:[kcdmμunpf]?(?:g|l|m|mol|eq|iu|u|s|pa|hz|w|wh|j|v|cal)[23]?|mm ?hg|bpm|pp[mb]|lbs?|oz|ft"
+    r"|in|(?:year|yr|month|week|day|hour|hr|min|minute|sec|second|cell|count|point|beat)s?|h|d|y"
+    r"|x?10[\^e*]?\d+|%|‰|° ?[cf]?|deg ?[cf]?|kcal|score|ratio|percent|dollars?|euros?)"
+)
+_UNIT = re.compile(rf"(?:1?/)?{_UNIT_PART}(?:\^\d)?(?: ?[/·*] ?[\d.]*{_UNIT_PART}(?:\^\d)?)*")
+
+
+class Layout(NamedTuple):
+    header: Row
+    units: Row
+    body: list[int]  # positions in the grid
+
+
+def filled(row: Row) -> list[int]:
+    return [i for i, cell in enumerate(row) if cell is not None]
+
+
+def is_blank(row: Row) -> bool:
+    return row.count(None) == len(row)
+
+
+def find_known_header(grid: Grid, is_header: HeaderTest | None) -> int | None:
+    if is_header is None:
+        return None
+    return next((i for i, row in enumerate(grid.rows[:_PROBE]) if is_header(row)), None)
+
+
+def find_layout(
+    grid: Grid, is_header: HeaderTest | None, is_name: Callable[[Any], bool] | None
+) -> Layout:
+    """`is_header` knows the header by its names; `is_name` saves a row that is called "Total"."""
+    start = find_known_header(grid, is_header)
+    if start is None:
+        start = _guess_header(grid)
+        _check_is_header(grid, start)
+    header = grid.rows[start]
+    skipped = [i for i in range(start) if not is_blank(grid.rows[i])]
+    body = []
+    for i in range(start + 1, len(grid.rows)):
+        row = grid.rows[i]
+        if row == header or _is_comment(row):
+            skipped.append(i)
+        elif len(row) > 1 or not is_blank(row) or grid.separator is None:
+            body.append(i)
+
+    content = [i for i in body if not is_blank(grid.rows[i])]
+    units: Row = []
+    if content and _is_units(grid.rows[content[0]], [grid.rows[i] for i in content[1:_PROBE]]):
+        units = [_unit(cell) for cell in grid.rows[content[0]]]
+        skipped.append(content.pop(0))
+    while len(content) > 1 and _is_footer(grid, content, is_name):
+        skipped.append(content.pop())
+    if skipped:
+        lines = listed(sorted(grid.lines[i] for i in skipped))
+        notice(
+            f"{grid.label}: the column names are on line {grid.lines[start]}. "
+            f"Skipped as titles, units, totals or notes: line {lines}."
+        )
+    _check_widths(grid, header, content)
+    dropped = set(skipped)
+    return Layout(header, units, [i for i in body if i not in dropped])
+
+
+def _is_comment(row: Row) -> bool:
+    return bool(row) and isinstance(row[0], str) and row[0][:2] == "# " and is_blank(row[1:])
+
+
+def _has_number(row: Row) -> bool:
+    return any(read_numeral(cell) for cell in row)
+
+
+def _guess_header(grid: Grid) -> int:
+    """The first line that is not a title, a comment or a row of group names."""
+    candidates = [i for i, row in enumerate(grid.rows) if not is_blank(row)][:_PROBE]
+    if not candidates:
+        raise IcebreakerError(f"{grid.label}: there is no table in it")
+    places = [set(filled(grid.rows[i])) for i in candidates]
+
+    def names_all(k: int) -> bool:
+        # The first column may lack a name: pandas and R write row ids so.
+        used = set().union(*places[k:])
+        return used - places[k] <= {min(used)}
+
+    for k, i in enumerate(candidates[:-1]):
+        row, below = grid.rows[i], grid.rows[candidates[k + 1]]
+        if str(row[0]).startswith("# ") and (len(places[k]) == 1 or not _has_number(below)):
+            continue
+        if names_all(k):
+            return i
+        is_title = 2 * len(places[k]) <= max(map(len, places[k:]))
+        is_groups = (
+            names_all(k + 1) and not _has_number(below) and not _recurs(grid, candidates[k + 1])
+        )
+        if not (is_title or is_groups):
+            return i
+    return candidates[-1]
+
+
+def _recurs(grid: Grid, position: int) -> bool:
+    """Whether a text of this line comes again below it, as a level does and a name does not."""
+    row = grid.rows[position]
+    return any(
+        cell == other and cell is not None and read_numeral(cell) is None
+        for below in grid.rows[position + 1 : position + _PROBE]
+        if below != row
+        for cell, other in zip(row, below, strict=False)
+    )
+
+
+def _check_is_header(grid: Grid, position: int) -> None:
+    row = grid.rows[position]
+    numerals = [n for n in map(read_numeral, row) if n and not n.unit and not n.censor]
+    numbers = [n.point if n.point is not None else n.comma or 0.0 for n in numerals]
+    if not numbers or row[0] is None or fold(row[0]) in ("row", "id", "user"):
+        return
+    # Years, wavelengths and item numbers are names, and they come in order.
+    in_order = all(a < b for a, b in pairwise(numbers))
+    plausible = in_order and (len(numbers) > 3 or all(n.is_integer() for n in numbers))
+    where = f"{grid.label}, line {grid.lines[position]}"
+    if not plausible or _recurs(grid, position):
+        raise IcebreakerError(
+            f"{where}: {listed(row, 4)} looks like data, not column names; add a line of names "
+            "above it, or if these are the names, give the option id_column"
+        )
+    notice(f"{where}: {listed(row, 4)} were taken for column names, although some are numbers.")
+
+
+def _unit(cell: Any) -> str | None:
+    if cell is None or is_dash(cell) or fold(cell).strip("([]):") in ("unit", "units"):
+        return None
+    return re.sub(r"^[(\[](.*)[)\]]$", r"\1", str(cell)) or None
+
+
+def _is_units(row: Row, below: list[Row]) -> bool:
+    cells = {i: row[i] for i in filled(row) if not is_dash(row[i])}
+    if not cells:
+        return True
+    if _has_number(row) or any(means_missing(cell) for cell in cells.values()):
+        return False
+    if _unit(cells[min(cells)]) is None:
+        return True  # labelled "units"
+    sure = likely = misplaced = 0
+    for i, cell in cells.items():
+        values = [other[i] for other in below if i < len(other) and other[i] is not None]
+        if cell in values:
+            return False
+        values = [v for v in values if not (isinstance(v, str) and means_missing(v))]
+        over_numbers = 2 * sum(read_numeral(value) is not None for value in values) > len(values)
+        is_unit = bool(_UNIT.fullmatch(fold(cell))) or is_currency(cell)
+        if re.fullmatch(r"\(.*\)|\[.*\]", cell) or (is_unit and over_numbers):
+            sure += 1
+        elif is_unit and not values and (len(cell) > 1 or not cell.isalpha()):
+            likely += 1
+        elif (values and not over_numbers) or i == 0:
+            misplaced += 1  # an id or a level
+    return sure > misplaced or (likely > 0 and not misplaced)
+
+
+def _is_footer(grid: Grid, content: list[int], is_name: Callable[[Any], bool] | None) -> bool:
+    row = grid.rows[content[-1]]
+    first, *others = filled(row)
+    label = row[first]
+    if not isinstance(label, str) or (is_name is not None and is_name(label)):
+        return False
+    if not others and _FOOTNOTE.match(label):
+        return True
+    if not _SUMMARY.fullmatch(fold(label).rstrip(": ")):
+        return False
+    is_level = any(grid.rows[i][first : first + 1] == [label] for i in content[:-1])
+    return not is_level and all(read_numeral(row[i]) or is_dash(row[i]) for i in others)
+
+
+def _check_widths(grid: Grid, header: Row, content: list[int]) -> None:
+    """A line with too many or too few fields may have its values under the wrong names."""
+    if grid.separator is None:
+        return
+    num_names = max(filled(header)) + 1
+    widths = [len(grid.rows[i]) for i in content]
+    usual = max(len(header), min(widths, default=0))
+    short = []
+    for i, width in zip(content, widths, strict=True):
+        row = grid.rows[i]
+        if width > len(header) and not is_blank(row[len(header) :]):
+            raise IcebreakerError(
+                f"{grid.label}, line {grid.lines[i]}: {width} fields, but {len(header)} column "
+                f"names; a value that holds {shown(grid.separator)} must be in quotes"
+            )
+        if width > usual and 2 * widths.count(usual) > len(widths):
+            raise IcebreakerError(
+                f"{grid.label}, line {grid.lines[i]}: {width} fields, where other lines have "
+                f"{usual}; a value that holds {shown(grid.separator)} must be in quotes"
+            )
+        if 1 < width < num_names:
+            short.append(grid.lines[i])
+    if short:
+        notice(
+            f"{grid.label}: fewer fields than column names on line {listed(short)}; "
+            "the last columns were taken to be empty."
+        )

@@ -1,0 +1,57 @@
+"""What the readers of long files, with one line per cell, have in common."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyro_icebreaker.errors import IcebreakerError
+from pyro_icebreaker.tables.cells import fold, plain
+from pyro_icebreaker.tables.sheet import Sheet, find_fields
+from pyro_icebreaker.tables.text import unescape
+
+LONG_FIELDS = {
+    "row": ("row id", "id"),
+    "column": ("column name", "variable"),
+    "value": ("result",),
+    "status": (),
+    "unit": ("units",),
+    "order": (),
+}
+
+
+def find_long_fields(names: Sequence[Any], id_column: Any = None) -> dict[str, int] | None:
+    """The positions of the fields, or None if these are not the names of a long file."""
+    fields = find_fields(names, LONG_FIELDS)
+    if id_column is not None:
+        named = [i for i, name in enumerate(names) if name and fold(name) == fold(id_column)]
+        if named and fields.setdefault("row", named[0]) != named[0]:
+            return None  # a wide table, such as one of wells, that has a column named "row"
+    return fields if {"row", "column", "value"} <= set(fields) else None
+
+
+def required_cells(sheet: Sheet, lines: np.ndarray, field: int, noun: str) -> list[Any]:
+    """A field that no line may leave empty. "NA" is a name here, like any other."""
+    cells = sheet.cells[lines, field]
+    empty = pd.isna(cells)
+    if empty.any():
+        raise IcebreakerError(f"{sheet.where(lines[empty.argmax()])}the {noun} is empty")
+    return list(cells) if sheet.frame is not None else [unescape(cell) for cell in cells]
+
+
+def as_ids(cells: list[Any]) -> list[Any]:
+    """Integers if that loses nothing, else text: 007 stays 007."""
+    texts = [str(plain(cell)) for cell in cells]
+    if all(re.fullmatch(r"(?:0|-?[1-9][0-9]{0,17})(?:\.0+)?", text) for text in texts):
+        return [int(text.partition(".")[0]) for text in texts]
+    return texts
+
+
+def lines_by_name(lines: np.ndarray, names: Sequence[Any]) -> dict[Any, np.ndarray]:
+    """The lines of each name, with the names in order of first appearance."""
+    groups: dict[Any, list[int]] = {}
+    for line, name in zip(lines.tolist(), names, strict=True):
+        groups.setdefault(name, []).append(line)
+    return {name: np.array(group) for name, group in groups.items()}
