@@ -118,6 +118,13 @@ def _sparse_table(ratings: pd.DataFrame, path: Path) -> pd.DataFrame:
     check_size(len(users), len(items), f"{path}: ", sparse=True)
     values = ratings["rating"].to_numpy(dtype=float)
     matrix = sparse.csc_array((values, (user, item)), shape=(len(users), len(items)))
-    # Stored zeros stay ratings of 0; only absent cells take the fill value, NaN.
-    table = pd.DataFrame.sparse.from_spmatrix(matrix, index=users, columns=items)
-    return table.rename_axis(index="user", columns="item")
+    filled_with_zero = pd.DataFrame.sparse.from_spmatrix(matrix)
+    # Absent cells must be NaN, and a stored 0 must stay a rating of 0.
+    columns = {
+        position: pd.arrays.SparseArray(
+            column.array.sp_values, sparse_index=column.array.sp_index, fill_value=np.nan
+        )
+        for position, column in filled_with_zero.items()
+    }
+    table = pd.DataFrame(columns, index=pd.Index(users, name="user"))
+    return table.set_axis(pd.Index(items, name="item"), axis="columns")
