@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from pyro_icebreaker._version import __version__
+from pyro_icebreaker.cli import elicit_command, interview_command, model_commands, replay_commands
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -29,3 +30,11 @@ def _root(
     ] = False,
 ) -> None:
     """Which cells of an almost empty table to buy next, and what the others probably hold."""
+
+
+app.command()(replay_commands.demo)
+app.command()(replay_commands.replay)
+app.command()(model_commands.fit)
+app.command()(model_commands.impute)
+app.command()(interview_command.interview)
+app.command()(elicit_command.elicit)

@@ -1,5 +1,6 @@
 """Options and messages that the commands share. Results go to stdout, messages to stderr."""
 
+import csv
 import sys
 import warnings
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from pyro_icebreaker.errors import IcebreakerWarning
+from pyro_icebreaker.errors import IcebreakerError, IcebreakerWarning
 
 TableArgument = Annotated[
     Path, typer.Argument(metavar="TABLE", help="CSV, TSV, gzip, xlsx or Parquet file.")
@@ -30,6 +31,14 @@ PricesFile = Annotated[
     typer.Option("--prices", metavar="FILE", help="Prices: column, cost, group, discounted_cost."),
 ]
 RowFee = Annotated[float, typer.Option("--row-fee", min=0, help="The fee for starting a row.")]
+ConfigChoice = Annotated[
+    str | None,
+    typer.Option(
+        "--config",
+        metavar="FILE",
+        help="A JSON file of model settings, or the paper's: uci, movielens or mimic.",
+    ),
+]
 
 # These settle what a reader cannot tell from the file alone.
 Decimal = Annotated[
@@ -49,6 +58,28 @@ Sheet = Annotated[
 def given(**options: Any) -> dict[str, Any]:
     """The options that the user set, to pass on as keywords."""
     return {name: value for name, value in options.items() if value is not None}
+
+
+def paths(*files: Path | None) -> list[Path]:
+    """The input files that were given, which no output may replace."""
+    return [file for file in files if file is not None]
+
+
+def split_list(text: str) -> list[str]:
+    """``A,B`` as a list. A name that holds a comma goes in double quotes, as in CSV."""
+    words = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True), [])
+    return [word.strip() for word in words if word.strip()]
+
+
+@contextmanager
+def naming(file: Path) -> Iterator[None]:
+    """Put the file's name before an error about a table that was read from it."""
+    try:
+        yield
+    except IcebreakerError as error:
+        if str(file) in str(error):
+            raise
+        raise IcebreakerError(f"{file}: {error}") from error
 
 
 def say(message: str) -> None:

@@ -1,0 +1,170 @@
+"""``fit`` and ``impute``: a model of a table, and the cells that it fills in."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pyro_icebreaker.cli import common
+from pyro_icebreaker.cli.inputs import find_column, load_posterior, read_config, with_warnings
+from pyro_icebreaker.errors import IcebreakerError, notice
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from pyro_icebreaker.infer.posterior import Posterior
+
+Output = Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The file to write.")]
+
+
+def fit(
+    table: common.TableArgument,
+    output: Output,
+    target: common.Target = None,
+    config: common.ConfigChoice = None,
+    seed: common.Seed = 0,
+    schema: common.SchemaFile = None,
+    id_column: common.IdColumn = None,
+    decimal: common.Decimal = None,
+    thousands: common.Thousands = None,
+    encoding: common.Encoding = None,
+    sheet: common.Sheet = None,
+) -> None:
+    """Fit a model to a table, save it, and show its column types."""
+    from pyro_icebreaker.tables.read import read_table
+    from pyro_icebreaker.tables.write import check_output
+
+    check_output(output, common.paths(table, schema), replace_model=True)
+    marks = common.given(decimal=decimal, thousands=thousands, encoding=encoding, sheet=sheet)
+    known = read_table(table, id_column, schema=schema, **marks)
+    posterior = _fit(known, table, target, schema, config, seed)
+    posterior.save(output)
+    typer.echo(repr(posterior.schema))
+    common.say(f"Saved the model of {len(known):,} rows to {output}.")
+
+
+def impute(
+    table: common.TableArgument,
+    output: Output,
+    draws: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="M", help="Write M imputations in mice's long form."),
+    ] = None,
+    model: Annotated[
+        Path | None,
+        typer.Option(metavar="STUDY_OR_MODEL", help="Use this model; do not fit one to TABLE."),
+    ] = None,
+    intervals: Annotated[
+        bool, typer.Option("--intervals", help="Add each numeric column's 90% interval.")
+    ] = False,
+    target: common.Target = None,
+    config: common.ConfigChoice = None,
+    seed: common.Seed = 0,
+    schema: common.SchemaFile = None,
+    id_column: common.IdColumn = None,
+    decimal: common.Decimal = None,
+    thousands: common.Thousands = None,
+    encoding: common.Encoding = None,
+    sheet: common.Sheet = None,
+) -> None:
+    """Fill in empty cells; with --model, predict for new rows."""
+    from pyro_icebreaker.tables.read import read_table
+    from pyro_icebreaker.tables.write import check_output, mice_long, table_format, write_table
+
+    if model is not None and (fixed := common.given(target=target, config=config, schema=schema)):
+        raise IcebreakerError(f"--{next(iter(fixed))} was settled when {model} was made; omit it")
+    if draws and intervals:
+        raise IcebreakerError("choose --draws or --intervals: draws show their own spread")
+    inputs = common.paths(table, schema, model)
+    check_output(output, inputs)
+    table_format(output)
+    marks = common.given(decimal=decimal, thousands=thousands, encoding=encoding, sheet=sheet)
+    if model is None:
+        known = read_table(table, id_column, schema=schema, **marks)
+        posterior = _fit(known, table, target, schema, config, seed)
+    else:
+        posterior = load_posterior(model)
+        known = read_table(table, id_column, schema=posterior.schema, **marks)
+        known = _with_target(known, posterior, table)
+
+    given = known[[name for name in known.columns if name in posterior.schema.modelled]]
+    with common.naming(table):
+        if draws:
+            samples = posterior.sample(given, num_samples=draws, seed=seed)
+            filled = _with_columns(known, samples[0])
+            result = mice_long(known, [_with_columns(known, sample) for sample in samples])
+        else:
+            filled = _with_columns(known, posterior.impute(given))
+            result = _with_uncertainty(filled, posterior, given, intervals)
+    has_ids = known.index.name is not None or list(known.index) != list(range(len(known)))
+    write_table(result, output, index=has_ids and not draws, protect=inputs)
+    if empty := [str(name) for name in given.columns if filled[name].isna().any()]:
+        notice(f"The model has seen no value of {', '.join(empty)}; those cells stay empty.")
+    count = int((filled.count() - known.count()).sum())
+    times = f", {draws} times over" if draws else ""
+    common.say(f"Filled {count:,} cells in {len(known):,} rows{times}, and wrote {output}.")
+
+
+def _fit(
+    known: pd.DataFrame,
+    source: Path,
+    target: str | None,
+    schema: Path | None,
+    config: str | None,
+    seed: int,
+) -> Posterior:
+    settings, name = read_config(config), find_column(known, target, source)
+    from pyro_icebreaker.infer.fit import fit as fit_model
+
+    with common.naming(source):
+        return with_warnings(fit_model(known, name, schema, settings, seed))
+
+
+def _with_target(table: pd.DataFrame, posterior: Posterior, source: Path) -> pd.DataFrame:
+    """New rows that are checked against the model, with a column for its target."""
+    from pyro_icebreaker.tables.cells import listed
+
+    if not set(table.columns) & set(posterior.schema.modelled):
+        raise IcebreakerError(
+            f"{source} has none of the model's columns: {listed(posterior.schema.modelled)}"
+        )
+    if foreign := [name for name in table.columns if name not in posterior.schema]:
+        notice(f"The model does not know {listed(foreign)}; copied, but not used.")
+    if posterior.target is not None and posterior.target not in table.columns:
+        return table.reindex(columns=[*table.columns, posterior.target])
+    return table
+
+
+def _with_columns(table: pd.DataFrame, filled: pd.DataFrame) -> pd.DataFrame:
+    """``table`` with the columns that ``filled`` has taken from there."""
+    import pandas as pd
+
+    columns = {name: (filled if name in filled else table)[name] for name in table.columns}
+    return pd.DataFrame(columns, index=table.index)
+
+
+def _with_uncertainty(
+    filled: pd.DataFrame, posterior: Posterior, given: pd.DataFrame, intervals: bool
+) -> pd.DataFrame:
+    """Add the target's probabilities or interval, and with ``intervals`` every number's."""
+    import pandas as pd
+
+    schema, target = posterior.schema, posterior.target
+    added: dict[Hashable, pd.Series] = {}
+    bounded = [name for name in given.columns if intervals and schema[name].is_numeric]
+    if target is not None and schema[target].has_levels:
+        shares = posterior.probabilities(given, target)
+        added |= {f"P({target}={level})": shares[level] for level in shares.columns}
+    elif target is not None and schema[target].is_numeric and not intervals:
+        bounded = [target]
+    bounded = [name for name in bounded if schema[name].kind != "binary"]
+    if bounded:
+        low, high = posterior.quantile(given, 0.05), posterior.quantile(given, 0.95)
+        for name in bounded:
+            added |= {f"{name}_q05": low[name], f"{name}_q95": high[name]}
+    if taken := [name for name in added if name in filled.columns]:
+        raise IcebreakerError(f"the output needs the column name {taken[0]!r}; rename yours")
+    return pd.concat([filled, pd.DataFrame(added, index=filled.index)], axis=1)
