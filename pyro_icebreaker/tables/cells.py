@@ -15,7 +15,10 @@ import pandas as pd
 from pyro_icebreaker.errors import IcebreakerError
 
 _NUMBER = re.compile(r"([<>]?)=?\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)", re.ASCII)
-_WHOLE = re.compile(r"(\d+)(?:\.0+)?", re.ASCII)
+# Whole numbers as spreadsheets show them. Up to 1e9 an exponent has cost no digits.
+_WHOLE = re.compile(
+    r"(\d{1,40}|[1-9]\d{0,2}(?:[, ]\d{3}){1,5})(?:\.0+)?|(\d(?:\.\d+)?e\+0\d)", re.ASCII
+)
 _ID_NAME = re.compile(r"(?i:(?:^|[ _.-])(?:id|uuid|mrn|barcode)$|^id[ _.-])|[a-z](?:Id|ID)$")
 _ZERO_PADDED = re.compile(r"0\d+")
 _CENSOR = {"<": -1, "": 0, ">": 1}
@@ -65,12 +68,21 @@ def fold(name: Any) -> str:
     return " ".join(text.split()).casefold()
 
 
+def whole_number(name: Any) -> int | None:
+    """The number in "007", "7.0", "1,029" or "7E+00": what an id can turn into."""
+    match = _WHOLE.fullmatch(fold(name))
+    if match is None:
+        return None
+    if match[1]:
+        return int(re.sub("[, ]", "", match[1]))
+    return int(Decimal(match[2])) if Decimal(match[2]) % 1 == 0 else None
+
+
 def _loose(name: Any) -> str:
-    # A spreadsheet turns 007 into 7, and pandas turns 7 into 7.0.
-    text = fold(name)
-    if whole := _WHOLE.fullmatch(text):
-        return whole[1].lstrip("0") or "0"
-    return re.sub(r"[ _]+", " ", text).removesuffix(".")
+    number = whole_number(name)
+    if number is not None:
+        return str(number)
+    return re.sub(r"[ _]+", " ", fold(name)).removesuffix(".")
 
 
 def looks_like_id(name: Any) -> bool:

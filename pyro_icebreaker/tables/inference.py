@@ -1,6 +1,7 @@
 """Types for the columns that the user did not declare, from their measured cells alone."""
 
 import datetime
+import os
 import re
 from dataclasses import replace
 from typing import Any
@@ -48,10 +49,11 @@ def infer_schema(table: pd.DataFrame, schema: SchemaLike = None, *, target: Any 
         close = names.find(target, "target: ")
         raise IcebreakerError(f"target: there is no column {target!r}; did you mean {close!r}?")
     given = {}
+    where = f"{schema}: " if isinstance(schema, str | os.PathLike) else "schema: "
     for spelling, column in declared_columns(schema).items():
-        name = names.find(spelling, "schema: ")
+        name = names.find(spelling, where)
         if name in given:
-            raise IcebreakerError(f"schema: the column {shown(name)} is declared twice")
+            raise IcebreakerError(f"{where}the column {shown(name)} is declared twice")
         given[name] = column if column.name == name else replace(column, name=name)
 
     units = table.attrs.get("units", {})  # from a file's row of units
@@ -68,7 +70,7 @@ def infer_schema(table: pd.DataFrame, schema: SchemaLike = None, *, target: Any 
                 unmodelled.append(f"{shown(name)} ({reason})")
         elif column.has_levels and not column.levels:
             column = replace(column, levels=_levels_from_values(series, column.kind))
-        if column.declared:
+        if column.is_constrained:
             parse_column(series, column)
         if column.kind == "ignore" and target is not None and name == target:
             raise IcebreakerError(

@@ -1,6 +1,8 @@
 """Where the table lies in a grid: its header, a row of units, and lines that are not data."""
 
+import math
 import re
+import statistics
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -8,7 +10,7 @@ from typing import Any, NamedTuple
 from pyro_icebreaker.errors import IcebreakerError, notice
 from pyro_icebreaker.tables.cells import fold, listed, shown
 from pyro_icebreaker.tables.grid import Grid
-from pyro_icebreaker.tables.numerals import is_currency, read_numeral
+from pyro_icebreaker.tables.numerals import Numeral, is_currency, read_numeral
 from pyro_icebreaker.tables.text import is_dash, means_missing
 
 Row = list[Any]
@@ -130,7 +132,7 @@ def _recurs(grid: Grid, position: int) -> bool:
 def _check_is_header(grid: Grid, position: int) -> None:
     row = grid.rows[position]
     numerals = [n for n in map(read_numeral, row) if n and not n.unit and not n.censor]
-    numbers = [n.point if n.point is not None else n.comma or 0.0 for n in numerals]
+    numbers = [_either_reading(numeral) for numeral in numerals]
     if not numbers or row[0] is None or fold(row[0]) in ("row", "id", "user"):
         return
     # Years, wavelengths and item numbers are names, and they come in order.
@@ -157,8 +159,6 @@ def _is_units(row: Row, below: list[Row]) -> bool:
         return True
     if _has_number(row) or any(means_missing(cell) for cell in cells.values()):
         return False
-    if _unit(cells[min(cells)]) is None:
-        return True  # labelled "units"
     sure = likely = misplaced = 0
     for i, cell in cells.items():
         values = [other[i] for other in below if i < len(other) and other[i] is not None]
@@ -167,7 +167,11 @@ def _is_units(row: Row, below: list[Row]) -> bool:
         values = [v for v in values if not (isinstance(v, str) and means_missing(v))]
         over_numbers = 2 * sum(read_numeral(value) is not None for value in values) > len(values)
         is_unit = bool(_UNIT.fullmatch(fold(cell))) or is_currency(cell)
-        if re.fullmatch(r"\(.*\)|\[.*\]", cell) or (is_unit and over_numbers):
+        if i == min(cells) and _unit(cell) is None:
+            return True  # labelled "units"
+        if re.fullmatch(r"\(.*\)|\[.*\]", cell):
+            sure += over_numbers or not values
+        elif is_unit and over_numbers:
             sure += 1
         elif is_unit and not values and (len(cell) > 1 or not cell.isalpha()):
             likely += 1
@@ -187,7 +191,23 @@ def _is_footer(grid: Grid, content: list[int], is_name: Callable[[Any], bool] | 
     if not _SUMMARY.fullmatch(fold(label).rstrip(": ")):
         return False
     is_level = any(grid.rows[i][first : first + 1] == [label] for i in content[:-1])
-    return not is_level and all(read_numeral(row[i]) or is_dash(row[i]) for i in others)
+    if is_level or not all(read_numeral(row[i]) or is_dash(row[i]) for i in others):
+        return False
+    # "Average" is as likely a level that occurs once, so its numbers must bear it out.
+    is_mean = fold(label).startswith(("mean", "average"))
+    return not is_mean or any(_ends_in_mean([grid.rows[k] for k in content], i) for i in others)
+
+
+def _ends_in_mean(rows: list[Row], field: int) -> bool:
+    numerals = [read_numeral(row[field]) if field < len(row) else None for row in rows]
+    numbers = [_either_reading(numeral) for numeral in numerals if numeral]
+    if numerals[-1] is None or len(numbers) < 2:
+        return False
+    return math.isclose(numbers[-1], statistics.fmean(numbers[:-1]), rel_tol=0.01)
+
+
+def _either_reading(numeral: Numeral) -> float:
+    return numeral.point if numeral.point is not None else numeral.comma or 0.0
 
 
 def _check_widths(grid: Grid, header: Row, content: list[int]) -> None:

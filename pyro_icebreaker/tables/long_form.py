@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_icebreaker.errors import IcebreakerError
-from pyro_icebreaker.tables.cells import fold, plain
+from pyro_icebreaker.tables.cells import fold, plain, whole_number
 from pyro_icebreaker.tables.sheet import Sheet, find_fields
 from pyro_icebreaker.tables.text import unescape
 
@@ -38,15 +38,19 @@ def required_cells(sheet: Sheet, lines: np.ndarray, field: int, noun: str) -> li
     empty = pd.isna(cells)
     if empty.any():
         raise IcebreakerError(f"{sheet.where(lines[empty.argmax()])}the {noun} is empty")
-    return list(cells) if sheet.frame is not None else [unescape(cell) for cell in cells]
+    return [unescape(cell) for cell in cells]
 
 
 def as_ids(cells: list[Any]) -> list[Any]:
     """Integers if that loses nothing, else text: 007 stays 007."""
     texts = [str(plain(cell)) for cell in cells]
-    if all(re.fullmatch(r"(?:0|-?[1-9][0-9]{0,17})(?:\.0+)?", text) for text in texts):
-        return [int(text.partition(".")[0]) for text in texts]
-    return texts
+    numbers = {}
+    for text in dict.fromkeys(texts):
+        number = whole_number(text)
+        if number is None or number >= 2**63 or re.match(r"0\d", text):
+            return texts
+        numbers[text] = number
+    return [numbers[text] for text in texts]
 
 
 def lines_by_name(lines: np.ndarray, names: Sequence[Any]) -> dict[Any, np.ndarray]:

@@ -74,7 +74,7 @@ def read_prices(source: Any, columns: Sequence[Any], **options: Any) -> dict[Any
         is_alone = pd.isna(group) or is_dash(group) or fold(group) == "none"
         price = Price(
             cost,
-            None if is_alone else groups.setdefault(fold(group), str(group)),
+            None if is_alone else groups.setdefault(fold(group).removesuffix("."), str(group)),
             cost if pd.isna(discounted) else discounted,
         )
         _check(price, f"{sheet.where(line)}the price of {shown(name)}")

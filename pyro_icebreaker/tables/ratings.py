@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.tables import limits
@@ -117,14 +116,11 @@ def _sparse_table(ratings: pd.DataFrame, path: Path) -> pd.DataFrame:
     item, items = pd.factorize(ratings["item"], sort=True)
     check_size(len(users), len(items), f"{path}: ", sparse=True)
     values = ratings["rating"].to_numpy(dtype=float)
-    matrix = sparse.csc_array((values, (user, item)), shape=(len(users), len(items)))
-    filled_with_zero = pd.DataFrame.sparse.from_spmatrix(matrix)
-    # Absent cells must be NaN, and a stored 0 must stay a rating of 0.
-    columns = {
-        position: pd.arrays.SparseArray(
-            column.array.sp_values, sparse_index=column.array.sp_index, fill_value=np.nan
-        )
-        for position, column in filled_with_zero.items()
-    }
+    columns = {}
+    # One dense column at a time: pandas's own route from SciPy fills with 0, which is a rating.
+    for position, lines in enumerate(np.split(item.argsort(), np.bincount(item).cumsum()[:-1])):
+        column = np.full(len(users), np.nan)
+        column[user[lines]] = values[lines]
+        columns[position] = pd.arrays.SparseArray(column, fill_value=np.nan)
     table = pd.DataFrame(columns, index=pd.Index(users, name="user"))
     return table.set_axis(pd.Index(items, name="item"), axis="columns")

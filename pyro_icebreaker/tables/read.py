@@ -1,6 +1,8 @@
 """A table from a file, wide or long."""
 
 import os
+from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from pyro_icebreaker.tables.declarations import declared_columns
 from pyro_icebreaker.tables.long_form import as_ids, find_long_fields, lines_by_name, required_cells
 from pyro_icebreaker.tables.schema import Column, SchemaLike
 from pyro_icebreaker.tables.sheet import Options, Sheet, read_sheet
+from pyro_icebreaker.tables.spellings import usual_spellings
 from pyro_icebreaker.tables.validate import check_size, check_table, parse_column
 from pyro_icebreaker.tables.values import Cells, ValueReader
 
@@ -59,7 +62,7 @@ def read_table(
     try:
         check_table(table)
         for name, column in declared.items():
-            if column.declared and name in table and (column.levels or not column.has_levels):
+            if column.is_constrained and name in table and (column.levels or not column.has_levels):
                 parse_column(table[name], column)
     except IcebreakerError as error:
         raise IcebreakerError(f"{found.label}: {error}") from error
@@ -71,6 +74,7 @@ def _wide_table(
 ) -> pd.DataFrame:
     id_field = _id_field(sheet, id_column)
     if id_field is not None:
+        sheet = replace(sheet, id_field=id_field)
         lines = sheet.filled_lines()
         ids = as_ids(required_cells(sheet, lines, id_field, "row id"))
         index = pd.Index(ids, name=sheet.names[id_field])
@@ -159,6 +163,7 @@ def _declared_spellings(names: list[Any], declared: dict[Any, Column], label: st
 def _long_table(
     sheet: Sheet, fields: dict[str, int], declared: dict[Any, Column], options: Options
 ) -> pd.DataFrame:
+    sheet = replace(sheet, id_field=fields["row"])
     lines = sheet.filled_lines()
     ids = as_ids(required_cells(sheet, lines, fields["row"], "row id"))
     row_codes, rows = pd.factorize(np.array(ids, dtype=object))
@@ -166,14 +171,9 @@ def _long_table(
     row_of_line[lines] = row_codes
 
     spellings = required_cells(sheet, lines, fields["column"], "column name")
-    first_spelling: dict[str, Any] = {}
-    merged = {
-        name: name if name in declared else first_spelling.setdefault(fold(name), name)
-        for name in dict.fromkeys(spellings)
-    }
-    if changed := {name: first for name, first in merged.items() if name != first}:
-        notice(f"{sheet.label}: the columns {listed(changed)} read as {listed(changed.values())}.")
-    groups = lines_by_name(lines, [merged[name] for name in spellings])
+    undeclared = Counter(n for n in spellings if isinstance(n, str) and n not in declared)
+    usual = usual_spellings(undeclared, f"{sheet.label}: the columns ")
+    groups = lines_by_name(lines, [usual.get(name, name) for name in spellings])
     check_size(len(rows), len(groups), f"{sheet.label}: ")
     names = _declared_spellings(list(groups), declared, sheet.label)
     columns = [

@@ -90,7 +90,9 @@ def _stacked(sheet: Sheet, id_column: Any, rows: Names, columns: Names) -> Sheet
             names[field], units[field] = with_unit.groups()
     unknown = [i for i, name in enumerate(names) if name is None or columns.get(name) is None]
     lines = sheet.filled_lines()
-    named = [i for i, name in enumerate(names) if id_column and fold(name) == fold(id_column)]
+    named = [
+        i for i, name in enumerate(names) if id_column is not None and fold(name) == fold(id_column)
+    ]
 
     def num_ids(field: int) -> int:
         cells = sheet.cells[lines[:100], field]
@@ -116,7 +118,7 @@ def _stacked(sheet: Sheet, id_column: Any, rows: Names, columns: Names) -> Sheet
             if names[field] is None:
                 raise IcebreakerError(f"{sheet.label}: a column holds values but has no name")
             columns.find(names[field], f"{sheet.label}: ")
-    values = sheet.cells[np.ix_(lines, fields)]
+    values = sheet.cells[lines][:, fields]
     line, place = np.nonzero(pd.notna(values))
     heads = np.array([(names[i], units[i]) for i in fields], dtype=object).reshape(-1, 2)
     return replace(
@@ -138,13 +140,15 @@ def _long_results(
     row = _matched(sheet, lines, fields["row"], rows, "row id")
     column = _matched(sheet, lines, fields["column"], columns, "column name")
 
-    sheet = replace(sheet, cells=sheet.cells.copy())
+    sheet = replace(sheet, cells=sheet.cells.copy(), id_field=fields["row"])
     status = _take_statuses(sheet, lines, fields, column, schema)
     groups = [
         Cells(sheet, group, fields["value"], name, schema[name])
         for name, group in lines_by_name(lines, column).items()
     ]
-    reader = ValueReader(groups, options)
+    ours = find_fields(sheet.names, {"price": (), "gain": ()})
+    witnesses = [Cells(sheet, sheet.filled_lines(), field, name) for name, field in ours.items()]
+    reader = ValueReader(groups, options, witnesses)
     value = np.full(len(sheet.cells), np.nan, dtype=object)
     for cells in groups:
         if "unit" in fields:

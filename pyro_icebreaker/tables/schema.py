@@ -107,6 +107,11 @@ class Column:
         return self.kind in LEVEL_KINDS
 
     @property
+    def is_constrained(self) -> bool:
+        """Whether the user has said anything that a value could contradict."""
+        return self.declared or self.minimum is not None or self.maximum is not None
+
+    @property
     def is_numeric(self) -> bool:
         """Whether the values are numbers, so that a mean makes sense."""
         if self.kind in ("binary", "ordinal"):

@@ -54,9 +54,8 @@ def read_schema(source: Any, **options: Any) -> dict[Any, Column]:
         )
         levels = _levels(cells.get("levels"))
         kind = kind_named(cells["type"] or ("categorical" if levels else "unknown"))
-        declared = kind != "unknown" or low is not None or high is not None
         try:
-            column = Column(name, kind, levels, cells.get("unit"), low, high, declared)
+            column = Column(name, kind, levels, cells.get("unit"), low, high, kind != "unknown")
         except IcebreakerError as error:
             raise IcebreakerError(f"{sheet.where(line)}{error}") from error
         if columns.setdefault(name, column) != column:

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,8 +17,15 @@ from pyro_icebreaker.tables.cells import fold, listed, plain, shown
 from pyro_icebreaker.tables.grid import Grid, text_grid, workbook_grids
 from pyro_icebreaker.tables.layout import HeaderTest, filled, find_known_header, find_layout
 from pyro_icebreaker.tables.numerals import read_numeral
-from pyro_icebreaker.tables.source import check_bytes, decode, is_parquet, is_workbook, read_bytes
-from pyro_icebreaker.tables.text import tidy, unescape
+from pyro_icebreaker.tables.source import (
+    OUR_PARQUET,
+    check_bytes,
+    decode,
+    is_parquet,
+    is_workbook,
+    read_bytes,
+)
+from pyro_icebreaker.tables.text import escape, tidy, unescape
 from pyro_icebreaker.tables.validate import check_size
 
 Fields = Mapping[str, Sequence[str]]  # each field's other spellings
@@ -52,10 +60,13 @@ class Sheet:
     lines: np.ndarray  # [line], as an editor or a spreadsheet counts them
     separator: str | None = None
     frame: pd.DataFrame | None = None  # the source, if it came with types and an index
+    id_field: int | None = None  # once known, so that messages can name the row
 
     def where(self, position: int, name: Any = None) -> str:
         """The start of a message about a line, or about one of its cells."""
         line = f"{self.label}, line {self.lines[position]}"
+        if name is not None and self.id_field is not None:
+            line += f", row {shown(unescape(self.cells[position, self.id_field]))}"
         return f"{line}: " if name is None else f"{line}, column {shown(name)}: "
 
     def filled_lines(self) -> np.ndarray:
@@ -116,7 +127,7 @@ def read_sheet(
     if text is None:
         content = read_bytes(path)
         if is_parquet(content):
-            return _frame_sheet(_read_parquet(content, path), str(path))
+            return _parquet_sheet(content, path)
         if not is_workbook(content):
             text = decode(content, path, options.encoding)
     if text is None:
@@ -151,7 +162,8 @@ def _with_header(grid: Grid, names: list[str]) -> Grid:
             if any(len(filled(above)) >= len(names) for above in grid.rows[:start]):
                 break  # a header of other names, which may be in another order
             first = filled(row)[0]
-            header = [*[None] * first, *names, *[None] * (len(row) - len(names) - first)]
+            width = statistics.mode(len(line) for line in grid.rows[start : start + 100] if line)
+            header = [*[None] * first, *names, *[None] * (width - len(names) - first)]
             rows = [*grid.rows[:start], header, *grid.rows[start:]]
             return replace(grid, rows=rows, lines=[*grid.lines[: start + 1], *grid.lines[start:]])
     return grid
@@ -176,7 +188,7 @@ def _choose_grid(grids: list[Grid], path: Path, is_header: HeaderTest | None) ->
     return grids[0]
 
 
-def _read_parquet(content: bytes, path: Path) -> pd.DataFrame:
+def _parquet_sheet(content: bytes, path: Path) -> Sheet:
     import pyarrow
     from pyarrow import parquet
 
@@ -187,20 +199,26 @@ def _read_parquet(content: bytes, path: Path) -> pd.DataFrame:
         check_bytes(
             sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups)), path
         )
-        return file.read().to_pandas()
+        frame = file.read().to_pandas()
     except IcebreakerError:
         raise
     except (pyarrow.ArrowException, OSError, ValueError, KeyError) as error:
         raise IcebreakerError(f"{path}: the Parquet file is damaged: {error}") from error
+    return _frame_sheet(frame, str(path), verbatim=OUR_PARQUET in (about.metadata or {}))
 
 
-def _frame_sheet(frame: pd.DataFrame, label: str) -> Sheet:
+def _frame_sheet(frame: pd.DataFrame, label: str, verbatim: bool = False) -> Sheet:
+    def as_saved(cell: Any) -> Any:
+        # A frame's apostrophes are part of its text, so they must survive `unescape`.
+        protect = isinstance(cell, str) and (verbatim or cell.startswith("'"))
+        return tidy(escape(cell) if protect else plain(cell))
+
     cells = np.full(frame.shape, None, dtype=object)
     for i, (name, series) in enumerate(frame.items()):
         column = np.asarray(series.astype(object))
         if series.dtype == object and not all(map(pd.api.types.is_scalar, column)):
             raise IcebreakerError(f"{label}, column {shown(name)}: a cell must hold one value")
         known = np.flatnonzero(pd.notna(column))
-        cells[known, i] = np.array([tidy(plain(cell)) for cell in column[known]], dtype=object)
+        cells[known, i] = np.array([as_saved(cell) for cell in column[known]], dtype=object)
     names = [tidy(plain(name)) for name in frame.columns]
     return Sheet(label, names, [None] * len(names), cells, np.arange(len(frame)) + 1, frame=frame)

@@ -12,6 +12,7 @@ from pyro_icebreaker.errors import IcebreakerError, notice
 from pyro_icebreaker.tables import limits
 
 SQLITE_START = b"SQLite format 3\0"
+OUR_PARQUET = b"pyro_icebreaker"  # a metadata key: the text "NA" in this file is text
 
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16's, with which it starts

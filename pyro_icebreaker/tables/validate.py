@@ -41,7 +41,8 @@ def check_table(table: Any) -> None:
         if axis.has_duplicates:
             repeated = listed(axis[axis.duplicated()].unique())
             raise IcebreakerError(f"the table has more than one {noun} named {repeated}")
-    check_size(*table.shape, sparse=any(isinstance(d, pd.SparseDtype) for d in table.dtypes))
+    is_sparse = any(isinstance(dtype, pd.SparseDtype) for dtype in table.dtypes)
+    check_size(len(table), len(table.columns), sparse=is_sparse)
     for name, series in table.items():
         if has_number_dtype(series):
             infinite = np.isinf(measured_numbers(series)).any()
@@ -104,7 +105,11 @@ def parse_column(series: pd.Series, column: Column) -> tuple[np.ndarray, np.ndar
     if np.isinf(values).any():
         _refuse(series, column, np.isinf(values), "is not a finite number")
     if column.declared:
-        _check_declared(series, column, values, censor)
+        _check_type(series, column, values, censor)
+    if column.minimum is not None and (below := (values < column.minimum) & (censor <= 0)).any():
+        _refuse(series, column, below, f"is below the declared minimum, {column.minimum:g}")
+    if column.maximum is not None and (above := (values > column.maximum) & (censor >= 0)).any():
+        _refuse(series, column, above, f"is above the declared maximum, {column.maximum:g}")
     return values, censor
 
 
@@ -142,9 +147,7 @@ def _level_positions(series: pd.Series, column: Column) -> np.ndarray:
     return np.array([*found, np.nan])[codes]
 
 
-def _check_declared(
-    series: pd.Series, column: Column, values: np.ndarray, censor: np.ndarray
-) -> None:
+def _check_type(series: pd.Series, column: Column, values: np.ndarray, censor: np.ndarray) -> None:
     def refuse_any(bad: np.ndarray, cause: str) -> None:
         if bad.any():
             _refuse(series, column, bad, cause)
@@ -164,9 +167,3 @@ def _check_declared(
         refuse_any(negative, f"is negative, but the column is declared {column.kind}")
     if column.kind == "count":
         refuse_any(exact & (values % 1 != 0), "is not whole, but the column is declared count")
-    if column.minimum is not None:
-        below = (values < column.minimum) & (censor <= 0)
-        refuse_any(below, f"is below the declared minimum, {column.minimum:g}")
-    if column.maximum is not None:
-        above = (values > column.maximum) & (censor >= 0)
-        refuse_any(above, f"is above the declared maximum, {column.maximum:g}")

@@ -16,7 +16,6 @@ from pyro_icebreaker.tables.cells import (
     censored_text,
     fold,
     is_number,
-    listed,
     looks_like_id,
     mostly_numbers,
     plain,
@@ -31,6 +30,7 @@ from pyro_icebreaker.tables.numerals import (
 )
 from pyro_icebreaker.tables.schema import Column
 from pyro_icebreaker.tables.sheet import Options, Sheet
+from pyro_icebreaker.tables.spellings import usual_spellings
 from pyro_icebreaker.tables.text import is_dash, is_spreadsheet_error, means_missing, unescape
 
 _NO_NUMBER = {"none", "missing", "unknown"}  # missing among numbers; levels among text
@@ -44,6 +44,7 @@ class Cells:
         self, sheet: Sheet, lines: np.ndarray, field: int, name: Any, column: Column | None = None
     ) -> None:
         self.sheet, self.lines, self.name = sheet, lines, name
+        self.label = f"{sheet.label}, column {shown(name)}: "
         self.column = column or Column(name, "unknown")
         self.unit = self.column.unit or sheet.units[field]
         codes, cells = pd.factorize(sheet.cells[lines, field])
@@ -105,10 +106,14 @@ class Cells:
         )
 
     @cached_property
-    def proven_marks(self) -> set[str]:
-        if not self.is_numeric:
-            return set()
-        return {mark for numeral in self.numerals if numeral and (mark := numeral.proves)}
+    def proofs(self) -> Counter[str]:
+        """For each decimal mark, the number of cells that cannot be read with the other."""
+        proofs: Counter[str] = Counter()
+        if self.is_numeric:
+            for numeral, count in zip(self.numerals, self.counts.tolist(), strict=True):
+                if numeral and numeral.proves:
+                    proofs[numeral.proves] += count
+        return proofs
 
 
 def _is_filler(cell: Any) -> bool:
@@ -118,10 +123,14 @@ def _is_filler(cell: Any) -> bool:
 class ValueReader:
     """Reads the columns of one file, which tell each other what the decimal mark is."""
 
-    def __init__(self, columns: Iterable[Cells], options: Options) -> None:
+    def __init__(
+        self, columns: Iterable[Cells], options: Options, witnesses: Iterable[Cells] = ()
+    ) -> None:
+        """`witnesses`, such as an order's prices, can show a mark to be decimal, but no more."""
         self._options = options
         self._stated = options.decimal or {",": ".", ".": ","}.get(options.thousands or "")
-        self._file_marks = set().union(*(cells.proven_marks for cells in columns))
+        self._proofs = sum((cells.proofs for cells in columns), Counter[str]())
+        self._witnessed = {mark for cells in witnesses for mark in cells.proofs}
 
     def read(self, cells: Cells, adopt_unit: bool = False) -> np.ndarray:
         """[line]: floats if all values are plain numbers, else objects.
@@ -138,6 +147,8 @@ class ValueReader:
         if not cells.is_numeric:
             return cells.spread(_texts(cells))
         _check_units(cells, adopt_unit)
+        if len(cells.proofs) == 2 and not self._stated:
+            _check_mixed_marks(cells)
         numbers = [self._number(cells, code) for code in range(len(cells.distinct))]
         if any(isinstance(number, str) for number in numbers):
             return cells.spread(numbers)
@@ -160,18 +171,22 @@ class ValueReader:
         own = "," if "," in cells.distinct[code] else "."
         if self._options.thousands:
             return own
-        marks = cells.proven_marks or self._file_marks
-        if len(marks) == 1:
-            return next(iter(marks))
-        # Semicolons are the sign of a country where 1.234 can be a thousand and more.
-        if not marks and own == "." and cells.sheet.separator != ";":
-            return "."
+        other = "." if own == "," else ","
+        if list(cells.proofs or self._proofs or self._witnessed) == [own]:
+            return own
+        # Semicolons are the sign of a country where 1.234 can be a thousand and more. Elsewhere
+        # a point is taken for decimal, and one mistyped comma is too little to overturn that.
+        is_usual = own == "." and cells.sheet.separator != ";"
+        if is_usual and not self._proofs and other not in self._witnessed:
+            return own
+        if list(self._proofs) == [other] and self._proofs[other] > is_usual:
+            return other
         numeral = cells.numerals[code]
         assert numeral is not None
         cells.refuse(
             code,
             f"could be {plain(numeral.point)} or {plain(numeral.comma)}; "
-            "set the option decimal to '.' for the first or to ',' for the second",
+            "rewrite it, or set the option decimal to '.' for the first or ',' for the second",
         )
 
 
@@ -181,10 +196,7 @@ def _other_than_number(cells: Cells, code: int) -> float:
         return float(_BOOLEANS[fold(cell)])
     if _is_filler(cell):
         if not is_dash(cell):
-            notice(
-                f"{cells.sheet.label}, column {shown(cells.name)}: {shown(cell)} among numbers "
-                "was read as not measured."
-            )
+            notice(f"{cells.label}{shown(cell)} among numbers was read as not measured.")
         return np.nan
     if is_not_detected(cell):
         cells.refuse(code, "lacks its detection limit; write it as in '<0.5'")
@@ -195,6 +207,18 @@ def _other_than_number(cells: Cells, code: int) -> float:
         "is not a number, as the column's other values are; "
         "correct it, or declare the column categorical",
     )
+
+
+def _check_mixed_marks(cells: Cells) -> None:
+    """5,4 beside 5.4 is plain enough, but 1,23 beside 1,234.5 may have lost a digit."""
+    proven = [(code, n.proves) for code, n in enumerate(cells.numerals) if n and n.proves]
+    for code, mark in proven:
+        other = "." if mark == "," else ","
+        if other in cells.distinct[code]:
+            stray = next(stray for stray, its_mark in proven if its_mark == other)
+            example = shown(cells.distinct[code])
+            cells.refuse(stray, f"and {example} use different decimal marks; correct one of them")
+    notice(f"{cells.label}both '.' and ',' were read as decimal marks.")
 
 
 def _check_units(cells: Cells, adopt: bool) -> None:
@@ -210,7 +234,7 @@ def _check_units(cells: Cells, adopt: bool) -> None:
         cells.unit = written[0]
     elif cells.unit is None and adopt and tally[written[0]] > tally[""]:
         cells.unit = written[0]
-        notice(f"{cells.sheet.label}, column {shown(cells.name)}: read as numbers in {cells.unit}.")
+        notice(f"{cells.label}read as numbers in {cells.unit}.")
     for code, unit in units.items():
         if unit and cells.unit is None:
             cells.refuse(code, f"is not a plain number; remove {unit!r}, or declare it as the unit")
@@ -229,6 +253,8 @@ def _texts(cells: Cells) -> list[Any]:
     column = cells.column
     if column.kind == "ignore" or len(texts) > limits.MAX_LEVELS:
         return [_as_written(text) for text in texts]
+    if column.kind == "unknown" and are_codes(texts) and not looks_like_id(cells.name):
+        notice(f"{cells.label}leading zeros made these codes; declare a type if they are numbers.")
     if not column.levels and texts and all(fold(text) in _BOOLEANS for text in texts):
         return [_BOOLEANS[fold(text)] for text in texts]
     if not column.levels and column.kind == "categorical":
@@ -236,13 +262,12 @@ def _texts(cells: Cells) -> list[Any]:
         if all(map(is_number, written)):
             return written
     levels = Names(column.levels, "level")
-    where = f"{cells.sheet.label}, column {shown(cells.name)}: "
-    known = [levels.get(text, where) for text in texts]
+    known = [levels.get(text, cells.label) for text in texts]
     new = {str(text): 0 for text, level in zip(texts, known, strict=True) if level is None}
     for text, count in zip(texts, cells.counts, strict=True):
         if str(text) in new:
             new[str(text)] += count
-    usual = {} if looks_like_id(cells.name) else _usual_spellings(new, where)
+    usual = {} if looks_like_id(cells.name) else usual_spellings(new, cells.label)
     return [
         usual.get(str(text), str(text)) if level is None else level
         for text, level in zip(texts, known, strict=True)
@@ -259,27 +284,3 @@ def _as_written(cell: Any) -> Any:
     ):
         return plain(numeral.point)
     return cell
-
-
-def _usual_spellings(counts: dict[str, int], where: str) -> dict[str, str]:
-    """Maps "Yes", "yes." and "YES" to whichever is commonest."""
-    groups: dict[str, list[str]] = {}
-    for text in counts:
-        groups.setdefault(fold(text).rstrip("."), []).append(text)
-    if len(groups) == 1 and len(key := next(iter(groups))) == 2 and key[0] == key[1]:
-        return {}  # genotypes: AA, Aa and aa differ in nothing but case
-    styles = Counter((text.islower(), text.isupper()) for text in counts)
-
-    def rank(text: str) -> tuple[int, bool, int, int]:
-        return counts[text], text.isascii(), -len(text), styles[text.islower(), text.isupper()]
-
-    usual = {}
-    for spellings in groups.values():
-        best = max(spellings, key=rank)
-        usual |= {text: best for text in spellings if text != best}
-    if usual:
-        notice(
-            f"{where}{listed(usual)} read as {listed(usual.values())}; "
-            "declare the levels to keep them apart."
-        )
-    return usual

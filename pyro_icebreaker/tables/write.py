@@ -1,6 +1,7 @@
 """Tables out to files: whole or not at all, and never over an input, a study or a model."""
 
 import gzip
+import math
 import os
 import re
 import secrets
@@ -15,7 +16,7 @@ import pandas as pd
 
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.tables.cells import is_missing, is_number, plain, shown
-from pyro_icebreaker.tables.source import SQLITE_START
+from pyro_icebreaker.tables.source import OUR_PARQUET, SQLITE_START
 from pyro_icebreaker.tables.text import escape, needs_apostrophe
 
 PathLike = str | os.PathLike[str]
@@ -174,13 +175,11 @@ def _xlsx_cell(page: Any, value: Any) -> Any:
     if is_missing(value):
         return "NA"  # marks a row with no value at all
     # A spreadsheet keeps 15 digits, so a longer whole number, such as an id, goes in as text.
-    if (
-        is_number(value)
-        and np.isfinite(float(value))
-        and not (isinstance(value, int) and abs(value) >= 1e15)
-    ):
-        return value
+    is_long = isinstance(value, int) and abs(value) >= 10**15
     cell = WriteOnlyCell(page, str(value))
+    if is_number(value) and not is_long and math.isfinite(value):
+        cell.data_type = "n"  # from its text, since openpyxl would drop a float's last digit
+        return cell
     cell.data_type = "s"  # never a formula
     if needs_apostrophe(str(value)):
         cell.quotePrefix = True
@@ -188,6 +187,9 @@ def _xlsx_cell(page: Any, value: Any) -> Any:
 
 
 def _write_parquet(frame: pd.DataFrame, path: Path, index: bool) -> None:
+    import pyarrow
+    from pyarrow import parquet
+
     def storable(values: Any) -> Any:
         if isinstance(values.dtype, pd.SparseDtype):
             return values.array.to_dense()
@@ -200,7 +202,11 @@ def _write_parquet(frame: pd.DataFrame, path: Path, index: bool) -> None:
     ids = frame.index
     if ids.dtype == object:
         ids = pd.Index(storable(ids), name=ids.name)
-    pd.DataFrame(columns, index=ids).to_parquet(path, index=None if index else False)
+    stored = pd.DataFrame(columns, index=ids)
+    table = pyarrow.Table.from_pandas(stored, preserve_index=None if index else False)
+    parquet.write_table(
+        table.replace_schema_metadata(table.schema.metadata | {OUR_PARQUET: b""}), path
+    )
 
 
 def mice_long(table: pd.DataFrame, draws: Sequence[pd.DataFrame]) -> pd.DataFrame:
