@@ -5,7 +5,13 @@ from typing import Annotated
 import typer
 
 from pyro_icebreaker._version import __version__
-from pyro_icebreaker.cli import elicit_command, interview_command, model_commands, replay_commands
+from pyro_icebreaker.cli import (
+    elicit_command,
+    interview_command,
+    model_commands,
+    replay_commands,
+    study_commands,
+)
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -38,3 +44,4 @@ app.command()(model_commands.fit)
 app.command()(model_commands.impute)
 app.command()(interview_command.interview)
 app.command()(elicit_command.elicit)
+study_commands.register(app)

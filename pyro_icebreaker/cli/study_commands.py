@@ -1,0 +1,173 @@
+"""The life of a study: ``init``, ``ask``, ``tell``, ``status``, ``report`` and ``export``."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pyro_icebreaker.cli import common, study_changes
+from pyro_icebreaker.cli import study_options as options
+from pyro_icebreaker.cli.inputs import read_config, with_warnings
+from pyro_icebreaker.errors import IcebreakerError, notice
+
+
+class Export(StrEnum):
+    measured = "measured"
+    filled = "filled"
+    imputations = "imputations"
+    ledger = "ledger"
+    schema = "schema"
+    prices = "prices"
+
+
+def register(app: typer.Typer) -> None:
+    for command in (init, ask, tell, status, report, export, *study_changes.COMMANDS):
+        app.command()(command)
+
+
+def init(
+    study: options.StudyFile,
+    table: common.TableArgument,
+    id_column: common.IdColumn = None,
+    target: common.Target = None,
+    prices: common.PricesFile = None,
+    row_fee: common.RowFee = 0.0,
+    budget: Annotated[
+        float | None, typer.Option(metavar="N", help="The most that all orders may cost.")
+    ] = None,
+    schema: common.SchemaFile = None,
+    types: options.Types = None,
+    strategy: options.StrategyName = "auto",
+    audit_share: options.AuditShare = None,
+    config: common.ConfigChoice = None,
+    seed: common.Seed = 0,
+    decimal: common.Decimal = None,
+    thousands: common.Thousands = None,
+    encoding: common.Encoding = None,
+    sheet: common.Sheet = None,
+) -> None:
+    """Start a study from a sheet of rows and columns, which may be empty."""
+    from pyro_icebreaker.study.study import Study
+    from pyro_icebreaker.tables.read import read_table
+
+    marks = common.given(decimal=decimal, thousands=thousands, encoding=encoding, sheet=sheet)
+    declared = options.declarations(schema, types)
+    known = read_table(table, id_column, schema=declared, **marks)
+    made = Study.create(
+        study,
+        known,
+        target=target,
+        prices=prices,
+        budget=budget,
+        schema=declared,
+        config=read_config(config) if config else None,
+        seed=seed,
+        row_fee=row_fee,
+        inputs=common.paths(table, schema),
+        **common.given(strategy=strategy, audit_share=audit_share),
+    )
+    if known.index.name is None:
+        notice(
+            "The rows are numbered from 0. If a column names them, start again with --id-column."
+        )
+    typer.echo(repr(made.schema()))
+    common.say(dict(made.status().sentences())["Table"])
+    common.say(f"Made {study}. Next: icebreaker ask {study} --spend N -o orders.xlsx")
+
+
+def ask(
+    study: options.StudyFile,
+    spend: Annotated[float, typer.Option(metavar="N", help="The most that this order may cost.")],
+    output: options.OrderFile = None,
+    strategy: options.StrategyName = None,
+    seed: Annotated[
+        int | None,
+        typer.Option(min=0, max=2**32 - 1, help="Seed of this round's choice; else the study's."),
+    ] = None,
+) -> None:
+    """Choose the next cells to buy, and write an order for the lab to fill in."""
+    opened = options.open_study(study)
+    options.check_order_file(opened, output)
+    options.deliver(opened.ask(spend, strategy=strategy, seed=seed), study, output, "Ordered")
+
+
+def tell(
+    study: options.StudyFile,
+    results: Annotated[
+        Path, typer.Argument(metavar="RESULTS", help="A filled-in order, or rows by columns.")
+    ],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check, but save nothing.")] = False,
+    correct: Annotated[
+        bool, typer.Option("--correct", help="Let results replace different known ones.")
+    ] = False,
+    id_column: common.IdColumn = None,
+    decimal: common.Decimal = None,
+    thousands: common.Thousands = None,
+    encoding: common.Encoding = None,
+    sheet: common.Sheet = None,
+) -> None:
+    """Record the lab's results: all of the file, or nothing."""
+    marks = common.given(
+        id_column=id_column, decimal=decimal, thousands=thousands, encoding=encoding, sheet=sheet
+    )
+    receipt = options.open_study(study).tell(results, correct=correct, dry_run=dry_run, **marks)
+    typer.echo(str(receipt))
+
+
+def status(
+    study: options.StudyFile,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+) -> None:
+    """Show the money, the accuracy on audit cells, and whether to go on."""
+    found = options.open_study(study).status()
+    typer.echo(json.dumps(found.to_json(), indent=2) if as_json else str(found))
+
+
+def report(study: options.StudyFile, output: options.Output) -> None:
+    """Write one HTML page on a study, for the person who pays."""
+    from pyro_icebreaker.report.page import write_report
+
+    write_report(options.open_study(study), output)
+    common.say(f"Wrote {output}.")
+
+
+def export(
+    study: options.StudyFile,
+    output: options.Output,
+    what: Annotated[
+        Export | None, typer.Option(help="What to write; the measured table if not given.")
+    ] = None,
+    draws: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="M", help="Write M imputations in mice's long form."),
+    ] = None,
+    coverage: Annotated[float, typer.Option(help="Of the filled table's intervals.")] = 0.9,
+    seed: common.Seed = 0,
+) -> None:
+    """Write a study's table, measured or filled in, or its ledger."""
+    from pyro_icebreaker.study.files import check_destination
+    from pyro_icebreaker.tables.write import mice_long, table_format, write_table
+
+    what = what or (Export.imputations if draws else Export.measured)
+    if draws and what != Export.imputations:
+        raise IcebreakerError(f"--draws goes with --what imputations, not with --what {what}.")
+    opened = options.open_study(study)
+    check_destination(opened, output)
+    table_format(output)
+    if what in (Export.filled, Export.imputations):
+        with_warnings(opened.posterior())
+    frame = {
+        Export.measured: opened.table,
+        Export.filled: lambda: opened.filled(coverage),
+        Export.imputations: lambda: mice_long(
+            opened.table(), opened.imputations(draws or 20, seed)
+        ),
+        Export.ledger: opened.ledger,
+        Export.schema: lambda: opened.schema().to_frame(),
+        Export.prices: opened.prices,
+    }[what]()
+    has_ids = what in (Export.measured, Export.filled)
+    write_table(frame, output, index=has_ids)
+    common.say(f"Wrote the {what}{' table' if has_ids else ''} to {output}.")

@@ -1,0 +1,1 @@
+"""A real study: orders and results in a ledger that loses nothing."""

@@ -1,0 +1,182 @@
+"""Audit cells: drawn at random and predicted before they are seen, so their errors are fair.
+
+Cells that a strategy chose are no test of the model, as it picks the hard ones on purpose.
+"""
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyro_icebreaker.study import orders
+from pyro_icebreaker.study.predictions import COVERAGES, predictable
+from pyro_icebreaker.study.snapshot import PAID, Snapshot, exact_number, money
+
+_LOTTERY_STREAM = 1  # Keeps these draws apart from the strategy's.
+_Z95 = 1.959964
+
+
+def choose_audit_cells(snapshot: Snapshot, spend: float) -> tuple[pd.DataFrame, float]:
+    """This round's audit cells (row_id, column_id), and their cost.
+
+    Each cell holds one lottery ticket for the life of the study, and cells are taken in ticket
+    order. A dear cell waits until enough is saved up; skipping it would favour cheap columns.
+    """
+    live = snapshot.orders[snapshot.orders["status"].isin(("open", *PAID))]
+    audited = live[live["audit"]]
+    allowance = snapshot.settings["audit_share"] * (snapshot.committed + spend)
+    purse = allowance - money(audited["price"])
+    # At most a fifth of a round goes to catching up on audits that were not possible earlier.
+    usual = max(0.2, snapshot.settings["audit_share"]) * spend
+    eligible = snapshot.buyable & predictable(snapshot) & ~snapshot.mask(audited)
+    chosen: list[tuple[int, int]] = []
+    cost = 0.0
+    if purse > 0 and eligible.any():
+        held = orders.held_cells(snapshot)
+        eligible &= snapshot.prices.next_cost(held) <= spend + orders.ROUNDING
+        # Free cells would all be taken, though the audit is meant to be small.
+        most = math.ceil(purse / _typical_price(snapshot)) * 4
+        for row, column in _in_ticket_order(snapshot, eligible):
+            price = orders.quote(snapshot.prices, held[row], column)[0]
+            limit = min(purse, usual if chosen else spend)
+            if cost + price > limit + orders.ROUNDING or len(chosen) == most:
+                break
+            chosen.append((row, column))
+            held[row, column] = True
+            cost = money([cost, price])
+    return pd.DataFrame(chosen, columns=["row_id", "column_id"], dtype=int), cost
+
+
+def _typical_price(snapshot: Snapshot) -> float:
+    return float(snapshot.prices.cost[snapshot.modelled].mean()) or 1.0
+
+
+def _in_ticket_order(snapshot: Snapshot, eligible: np.ndarray) -> Any:
+    # One stream a column, so that adding rows or columns changes no ticket.
+    seed, (num_rows, num_columns) = snapshot.settings["seed"], snapshot.shape
+    streams = (np.random.default_rng([seed, c, _LOTTERY_STREAM]) for c in range(num_columns))
+    tickets = np.column_stack([stream.random(num_rows) for stream in streams])  # [row, column]
+    for flat in np.flatnonzero(eligible)[np.argsort(tickets[eligible])]:
+        yield divmod(int(flat), num_columns)
+
+
+def scored_audit_cells(snapshot: Snapshot) -> pd.DataFrame:
+    """One line for each audit cell with an exact result.
+
+    `error` is relative: 1 is the error to expect from a guess that knows only the column.
+    For a number it is |value - mean| over the column's mean absolute deviation. For a level it
+    is 1 - p(value), over the same for the column's frequencies. `z` and `guess_z` are the errors
+    of the model and of the column's mean, in standard deviations. `in_90` and its like say
+    whether an interval held the value; `correct` and `confidence` describe the likeliest level.
+    """
+    audited = snapshot.orders
+    audited = audited[
+        audited["audit"] & (audited["status"] == "ok") & audited["prediction"].notna()
+    ]
+    lines = []
+    for position, group in audited.groupby("column_id"):
+        column, values = snapshot.columns[position], snapshot.values(position)
+        if column.kind == "ignore":
+            continue
+        known = values[pd.notna(values)]
+        score = _number_scorer(known) if column.is_numeric else _level_scorer(known)
+        for order in group.itertuples():
+            prediction = json.loads(order.prediction)
+            if (scores := score(values[order.row_id], prediction)) is not None:
+                where = {"order": order.id, "round": order.round, "column_id": position}
+                lines.append(where | scores | {"context": prediction["context"]})
+    fields = ["order", "round", "column_id", "context", "error", "z", "guess_z"]
+    fields += ["correct", "guess_correct", "confidence", *(f"in_{c}" for c in COVERAGES)]
+    scored = pd.DataFrame(lines, columns=fields).astype(float).sort_values("order")
+    return scored.assign(measured=scored["round"].map(snapshot.rounds["measured"]).astype(float))
+
+
+def _number_scorer(known: np.ndarray) -> Any:
+    numbers = np.array([v if type(v) is float else exact_number(v) for v in known], dtype=float)
+    numbers = numbers[~np.isnan(numbers)]
+    if len(numbers) < 2 or numbers.min() == numbers.max():
+        return lambda value, prediction: None
+    centre, deviation = numbers.mean(), numbers.std(ddof=1)
+    # A value is nearer to a mean that it is part of; this undoes that.
+    leave_out = len(numbers) / (len(numbers) - 1)
+    spread = np.abs(numbers - centre).mean() * leave_out
+
+    def score(value: Any, prediction: dict[str, Any]) -> dict[str, float] | None:
+        value = exact_number(value)
+        if math.isnan(value) or "mean" not in prediction:
+            return None
+        miss = value - prediction["mean"]
+        held = {
+            f"in_{c}": low <= value <= high for c, (low, high) in prediction["intervals"].items()
+        }
+        guess_z = (value - centre) * leave_out / deviation
+        return {"error": abs(miss) / spread, "z": miss / deviation, "guess_z": guess_z, **held}
+
+    return score
+
+
+def _level_scorer(known: np.ndarray) -> Any:
+    counts = pd.Series(known, dtype=object).value_counts()
+    if len(counts) < 2:
+        return lambda value, prediction: None
+    # The chance that two different measured cells disagree.
+    spread = 1 - (counts * (counts - 1)).sum() / (len(known) * (len(known) - 1))
+
+    def score(value: Any, prediction: dict[str, Any]) -> dict[str, float] | None:
+        if value is None or "probabilities" not in prediction:
+            return None
+        chances = dict(prediction["probabilities"])
+        likeliest = max(chances, key=chances.__getitem__)
+        return {
+            "error": (1 - chances.get(value, 0.0)) / spread,
+            "correct": likeliest == value,
+            "guess_correct": counts.index[0] == value,
+            "confidence": chances[likeliest],
+        }
+
+    return score
+
+
+def wilson_interval(hits: float, trials: int) -> tuple[float, float]:
+    """A 95% interval for a proportion that stays honest for few trials."""
+    centre = (hits + _Z95**2 / 2) / (trials + _Z95**2)
+    half = _Z95 * math.sqrt(hits * (1 - hits / trials) + _Z95**2 / 4) / (trials + _Z95**2)
+    return max(0.0, centre - half), min(1.0, centre + half)
+
+
+@dataclass(frozen=True)
+class AuditSummary:
+    """How the predictions did on all audit cells so far. None where there is no such cell."""
+
+    cells: int
+    numbers: int
+    rmse: float | None  # in standard deviations of the column
+    guess_rmse: float | None  # of the column's mean
+    coverage: float | None  # of the 90% intervals
+    coverage_interval: tuple[float, float] | None
+    levels: int
+    accuracy: float | None
+    guess_accuracy: float | None  # of the column's commonest level
+
+
+def summarise(scored: pd.DataFrame) -> AuditSummary:
+    numbers, levels = scored.dropna(subset="z"), scored.dropna(subset="correct")
+
+    def mean(values: pd.Series, power: float = 1.0) -> float | None:
+        return float(values.mean() ** power) if len(values) else None
+
+    held = numbers["in_90"]
+    return AuditSummary(
+        cells=len(scored),
+        numbers=len(numbers),
+        rmse=mean(numbers["z"] ** 2, 0.5),
+        guess_rmse=mean(numbers["guess_z"] ** 2, 0.5),
+        coverage=mean(held),
+        coverage_interval=wilson_interval(float(held.sum()), len(held)) if len(held) else None,
+        levels=len(levels),
+        accuracy=mean(levels["correct"]),
+        guess_accuracy=mean(levels["guess_correct"]),
+    )

@@ -1,0 +1,149 @@
+"""Random operations on a study, against a plain account of what should follow."""
+
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+
+import pyro_icebreaker as ib
+
+pytestmark = pytest.mark.filterwarnings("ignore::pyro_icebreaker.errors.IcebreakerWarning")
+
+picks = st.integers(0, 1000)
+outcomes = st.sampled_from(["ok", "ok", "failed", "refused", "not_applicable", "cancelled", None])
+
+
+class Ledger(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.folder = Path(tempfile.mkdtemp())
+        self.rows, self.columns, self.budget = list(range(4)), list("abc"), 30.0
+        prices = {"column": self.columns, "cost": [2.1, 3.3, 0.7], "group": ["g", "g", None]}
+        self.study = ib.Study.create(
+            self.folder / "ledger.study",
+            pd.DataFrame(np.nan, self.rows, self.columns),
+            prices=pd.DataFrame(prices | {"discounted_cost": [0.1, 0.0, 0.7]}),
+            budget=self.budget,
+            row_fee=1.2,
+            strategy="scatter",
+            audit_share=0,
+        )
+        self.open, self.values, self.closed_for_good = set(), {}, set()
+        self.paid, self.told, self.withdrawn = set(), [], set()
+        self.quoted = 0.0
+
+    def teardown(self):
+        shutil.rmtree(self.folder)
+
+    def placed(self, orders):
+        cells = list(zip(orders["row"], orders["column"], strict=True))
+        assert len(set(cells)) == len(cells)
+        assert not set(cells) & (self.open | set(self.values) | self.closed_for_good)
+        assert not set(orders["row"]) & self.withdrawn
+        self.open |= set(cells)
+        self.quoted += orders["price"].sum()
+
+    def row(self, pick):
+        return self.rows[pick % len(self.rows)]
+
+    @rule(spend=st.sampled_from([1, 4.5, 10, 100]))
+    def ask(self, spend):
+        orders = self.study.ask(spend)
+        assert orders["price"].sum() <= spend + 1e-8
+        self.placed(orders)
+
+    @rule(pick=picks)
+    def order(self, pick):
+        with suppress(ib.IcebreakerError):  # Over the budget, or withdrawn.
+            self.placed(self.study.order(self.row(pick)))
+
+    @precondition(lambda self: self.open)
+    @rule(statuses=st.lists(outcomes, min_size=1, max_size=6), value=st.integers(-3, 3))
+    def tell(self, statuses, value):
+        results = self.study.orders().head(len(statuses))
+        results["status"] = statuses[: len(results)]
+        results["value"] = np.where(results["status"] == "ok", value / 2, np.nan)
+        self.study.tell(results)
+        self.told.append(results)
+        for line in results.dropna(subset="status").itertuples():
+            cell = (line.row, line.column)
+            self.open.remove(cell)
+            if line.status == "ok":
+                self.values[cell] = line.value
+            if line.status in ("ok", "failed"):
+                self.paid.add(line.order)
+            if line.status in ("refused", "not_applicable"):
+                self.closed_for_good.add(cell)
+
+    @precondition(lambda self: self.told)
+    @rule(pick=picks)
+    def tell_again(self, pick):
+        assert self.study.tell(self.told[pick % len(self.told)]).changes == 0
+
+    @precondition(lambda self: self.values)
+    @rule(pick=picks)
+    def correct(self, pick):
+        cell = list(self.values)[pick % len(self.values)]
+        self.values[cell] += 10
+        line = pd.DataFrame([(*cell, self.values[cell])], columns=["row", "column", "value"])
+        assert self.study.tell(line, correct=True).corrected == 1
+
+    @rule(pick=picks)
+    def cancel(self, pick):
+        column = self.columns[pick % len(self.columns)]
+        self.study.cancel(columns=column)
+        self.open = {cell for cell in self.open if cell[1] != column}
+
+    @rule(pick=picks)
+    def withdraw(self, pick):
+        row = self.row(pick)
+        self.study.withdraw(row)
+        self.withdrawn.add(row)
+        self.open = {cell for cell in self.open if cell[0] != row}
+        self.values = {cell: value for cell, value in self.values.items() if cell[0] != row}
+
+    @rule()
+    def grow(self):
+        self.rows.append(len(self.rows))
+        self.columns.append(f"c{len(self.columns)}")
+        self.study.add(rows=self.rows[-1], columns=self.columns[-1])
+
+    @rule(budget=st.sampled_from([5, 20, 60]), price=st.sampled_from([0, 0.3, 5]))
+    def change(self, budget, price):
+        with suppress(ib.IcebreakerError):  # Below what is committed.
+            self.study.change(budget=budget, prices={"a": price})
+            self.budget = budget
+
+    @invariant()
+    def the_books_agree(self):
+        status, ledger = self.study.status(), self.study.ledger()
+        orders = ledger[ledger["event"] == "order"]
+        is_open = orders["status"] == "open"
+        assert sorted(
+            zip(orders["row"][is_open], orders["column"][is_open], strict=True)
+        ) == sorted(self.open)
+        assert status.spent == pytest.approx(orders["price"][orders["order"].isin(self.paid)].sum())
+        assert status.spent == pytest.approx(ledger["charged"].sum())
+        assert status.pending == pytest.approx(orders["price"][is_open].sum())
+        assert orders["price"].sum() == pytest.approx(self.quoted)
+        assert (orders["price"] >= 0).all()
+        assert status.left >= 0
+        assert status.spent + status.pending + status.left == pytest.approx(self.budget)
+        assert self.study.table().stack().dropna().to_dict() == self.values
+
+
+TestLedger = Ledger.TestCase
+TestLedger.settings = settings(
+    max_examples=10,
+    stateful_step_count=15,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
