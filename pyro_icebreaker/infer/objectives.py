@@ -1,0 +1,110 @@
+"""Bounds on the log joint, computed from traces of the model and the guide."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from pyro import poutine
+from pyro.infer import ELBO
+from pyro.poutine import Trace
+from torch import Tensor
+
+from pyro_icebreaker.model.batch import Batch
+
+Program = Callable[[Batch], None]
+
+
+def trace_pair(model: Program, guide: Program, batch: Batch) -> tuple[Trace, Trace]:
+    guide_trace = poutine.trace(guide).get_trace(batch)
+    return poutine.trace(poutine.replay(model, trace=guide_trace)).get_trace(batch), guide_trace
+
+
+def _log_prob(trace: Trace, *names: str) -> Tensor:
+    """The sites' masked, unscaled log-probabilities, summed over the columns' plate."""
+    sites = [trace.nodes[name] for name in names if name in trace.nodes]
+    first, *rest = (site["fn"].log_prob(site["value"]).sum(-1) for site in sites)
+    return sum(rest, first)
+
+
+def log_weights(model_trace: Trace, guide_trace: Trace) -> Tensor:
+    """log p(row, z | weights) - log q(z | row), as ``[chain, row, particle]``."""
+    return _log_prob(model_trace, "z", "cells", "categories") - _log_prob(guide_trace, "z")
+
+
+def _log_prior(model_trace: Trace) -> Tensor:
+    return _log_prob(model_trace, "weights", "noise").flatten()
+
+
+class RowBound(ELBO):
+    """The loss -(N / B) Σ_row bound(row) - log p(weights), summed over chains.
+
+    With importance weights a row's bound is log mean_particle w, otherwise mean_particle log w
+    (Eq. 2). The minibatch scale N / B stays outside the logarithm, unlike in ``RenyiELBO``,
+    so the sum stays below the evidence. ``bound[chain]`` keeps the last value without the prior.
+    """
+
+    def __init__(self, importance_weighted: bool, prior_weight: float = 1.0) -> None:
+        super().__init__(max_plate_nesting=4)
+        self.importance_weighted, self.prior_weight = importance_weighted, prior_weight
+        self.bound = torch.zeros(0)
+
+    def _get_trace(self, model: Program, guide: Program, args: Any, kwargs: Any) -> Any:
+        return trace_pair(model, guide, *args)
+
+    def row_terms(self, model: Program, guide: Program, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Each row's bound, ``[chain, row]``, and the log prior, ``[chain]``."""
+        model_trace, guide_trace = trace_pair(model, guide, batch)
+        return self._bound(model_trace, guide_trace), _log_prior(model_trace)
+
+    def _bound(self, model_trace: Trace, guide_trace: Trace) -> Tensor:
+        weights = log_weights(model_trace, guide_trace)
+        if self.importance_weighted:
+            return weights.logsumexp(-1) - math.log(weights.shape[-1])
+        return weights.mean(-1)
+
+    def differentiable_loss(self, model: Program, guide: Program, batch: Batch) -> Tensor:
+        rows, log_prior = self.row_terms(model, guide, batch)
+        bound = rows.sum(1) * (batch.num_rows / len(batch))
+        self.bound = bound.detach()
+        return -(bound + self.prior_weight * log_prior).sum()
+
+    def loss(self, model: Program, guide: Program, batch: Batch) -> float:
+        with torch.no_grad():
+            return self.differentiable_loss(model, guide, batch).item()
+
+    def loss_and_grads(self, model: Program, guide: Program, batch: Batch) -> float:
+        loss = self.differentiable_loss(model, guide, batch)
+        loss.backward()
+        return loss.item()
+
+
+class ConditionalBound(RowBound):
+    """Conditional BELGAM (Eq. 14 and 15): β conditional + (1 - β) joint of the features.
+
+    conditional = E_q(z | x, y) log p(y | z) - KL(q(z | x, y) || q(z | x)), which is 0 for a row
+    without a target. As in the paper, the prior is part of the joint, and so tempered.
+    """
+
+    def __init__(
+        self,
+        importance_weighted: bool,
+        prior_weight: float,
+        beta: float,
+        target_outputs: Tensor,
+        target_categorical: Tensor,
+    ) -> None:
+        super().__init__(importance_weighted, prior_weight * (1 - beta))
+        self.beta, self.outputs, self.categorical = beta, target_outputs, target_categorical
+
+    def row_terms(self, model: Program, guide: Program, batch: Batch) -> tuple[Tensor, Tensor]:
+        features = batch.keeping(~self.outputs, ~self.categorical)
+        model_trace, without_target = trace_pair(model, guide, features)
+        with_target = poutine.trace(guide).get_trace(batch)
+        target_trace = poutine.trace(poutine.replay(model, trace=with_target)).get_trace(
+            batch.keeping(self.outputs, self.categorical)
+        )
+        divergence = with_target.nodes["z"]["fn"].kl(without_target.nodes["z"]["fn"])
+        conditional = _log_prob(target_trace, "cells", "categories").mean(-1) - divergence
+        joint = self._bound(model_trace, without_target)
+        return self.beta * conditional + (1 - self.beta) * joint, _log_prior(model_trace)

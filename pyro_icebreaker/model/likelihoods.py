@@ -1,0 +1,80 @@
+"""The distribution of a scalar cell's latent value, measured exactly or within an interval."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from pyro.distributions import TorchDistribution, constraints
+from torch import Tensor
+from torch.nn.functional import softplus
+
+LOGISTIC_SD = math.pi / math.sqrt(3)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Logistic or normal noise with mean 0 and standard deviation 1."""
+
+    family: str
+
+    def cdf(self, standard: Tensor) -> Tensor:
+        if self.family == "logistic":
+            return torch.sigmoid(standard * LOGISTIC_SD)
+        return torch.special.ndtr(standard)
+
+    def icdf(self, share: Tensor) -> Tensor:
+        if self.family == "logistic":
+            return torch.logit(share) / LOGISTIC_SD
+        return torch.special.ndtri(share)
+
+    def log_prob(self, lower: Tensor, width: Tensor, loc: Tensor, scale: Tensor) -> Tensor:
+        """log P(lower < latent < lower + width), or the log density where the width is 0."""
+        exact = width == 0
+        # The branch that is not taken must stay finite, or its gradient would be NaN.
+        safe_width = torch.where(exact, 1.0, width)
+        if self.family == "logistic":
+            # σ(b) - σ(a) = σ(b) σ(-a) (1 - exp(a - b)), and the density is its limit.
+            rate = LOGISTIC_SD / scale
+            start, span = (lower - loc) * rate, width * rate
+            gap = torch.where(exact, rate, -torch.expm1(-safe_width * rate)).log()
+            return gap - (softplus(start) + softplus(-span - start))
+        start = (lower - loc) / scale
+        density = -0.5 * start**2 - (scale.log() + 0.5 * math.log(2 * math.pi))
+        if exact.all():
+            return density
+        # Mirrored into the lower tail, where the normal distribution function keeps its digits.
+        half = (safe_width / (2 * scale)).clamp_min(1e-3)
+        middle = -(start + half).abs()
+        high, low = torch.special.log_ndtr(middle + half), torch.special.log_ndtr(middle - half)
+        return torch.where(exact, density, high + torch.log(-torch.expm1(low - high)))
+
+
+class FullyBatched(TorchDistribution):
+    """A distribution built in the shape of its plates, which therefore need not wrap it."""
+
+    def expand(self, batch_shape: Sequence[int], _instance: None = None) -> TorchDistribution:
+        return self if tuple(batch_shape) == self.batch_shape else super().expand(batch_shape)
+
+
+class Measurement(FullyBatched):
+    """A latent value ``loc + scale * noise`` that is known only up to ``width``.
+
+    ``log_prob(lower)`` is the log probability of ``[lower, lower + width]``, and the log density
+    where the width is 0. Levels, counts, zeros and censored results are all such intervals, so
+    one sample site serves every scalar column.
+    """
+
+    arg_constraints = {"loc": constraints.real, "scale": constraints.positive}
+    support = constraints.real
+
+    def __init__(self, loc: Tensor, scale: Tensor, width: Tensor, noise: Noise) -> None:
+        self.loc, self.scale, self.width, self.noise = loc, scale, width, noise
+        super().__init__(loc.shape, validate_args=False)
+
+    def sample(self, sample_shape: torch.Size | tuple[int, ...] = ()) -> Tensor:
+        share = torch.rand(self._extended_shape(sample_shape), device=self.loc.device)
+        return (self.loc + self.scale * self.noise.icdf(share.clamp_min(1e-7))).detach()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.noise.log_prob(value, self.width, self.loc, self.scale)

@@ -1,0 +1,161 @@
+"""The increasing map from a numeric column's values to a latent scale that is about N(0, 1).
+
+A map is a table of knots, joined by straight lines, so that it, its inverse and its slope are
+exact. It is learned from bought values alone.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import boxcox, inv_boxcox, ndtr, ndtri
+
+# Share of the map that follows smoothed normal scores; the rest keeps linear relations linear.
+NORMAL_SCORE_SHARE = 0.7
+BANDWIDTH = 0.5
+# Box-Cox powers for positive columns, each with the log odds against it before any data.
+POWERS = {1.0: 0.0, 0.5: 2.0, 0.0: 4.0}
+TAIL_STEPS = np.geomspace(0.1, 12.0, 28)
+
+
+@dataclass(frozen=True)
+class Warp:
+    """``values[knot]`` maps to ``latents[knot]``. Means are taken within ``plausible``."""
+
+    values: np.ndarray
+    latents: np.ndarray
+    plausible: tuple[float, float]
+
+    def to_latent(self, values: np.ndarray) -> np.ndarray:
+        return np.interp(values, self.values, self.latents)
+
+    def to_value(self, latents: np.ndarray) -> np.ndarray:
+        return np.interp(latents, self.latents, self.values)
+
+    def log_slope(self, values: np.ndarray) -> np.ndarray:
+        """log(d latent / d value), the Jacobian that brings a density to original units."""
+        segment = np.searchsorted(self.values, values).clip(1, len(self.values) - 1) - 1
+        return np.log(np.diff(self.latents)[segment]) - np.log(np.diff(self.values)[segment])
+
+
+def standardise(values: np.ndarray) -> Warp:
+    """The paper's scaling: subtract the mean and divide by the standard deviation."""
+    centre = values.mean() if len(values) else 0.0
+    spread = values.std() if len(values) and np.ptp(values) > 0 else _guess_spread(centre, 1)
+    latents = np.array([-1e3, 1e3])
+    return Warp(centre + spread * latents, latents, (-np.inf, np.inf))
+
+
+def learn_warp(values: np.ndarray, censor: np.ndarray, positive: bool) -> Warp:
+    """Fit the map to ``values[cell]``; ``censor`` is -1 below a limit and +1 above one."""
+    if len(values) == 0:
+        values, censor = np.array([float(positive)]), np.zeros(1)
+    values = _without_wild(_spread_censored(values, censor, positive))
+    count, low, high = len(values), values.min(), values.max()
+    if high - low <= 1e-12 * max(abs(low), abs(high)):
+        knots, latents = np.array([low]), np.zeros(1)
+        slopes = np.full(2, 1 / _guess_spread(low, count))
+        slopes[0] *= low if positive else 1.0
+        stretch, margin = 0.6, 0.0
+    else:
+        knots, latents = _body(values, positive)
+        slopes = _end_slopes(knots, latents, positive)
+        # Few values say little about the scale, so their tails are heavier.
+        stretch = min(2.0, 0.5 + count / 10)
+        margin = values.std() * min(2.0, count / 20)
+    # Beyond the data, latent = end + stretch * log(1 + slope * distance / stretch): with
+    # logistic noise that gives polynomial tails in original units.
+    below, above = stretch * np.expm1(TAIL_STEPS / stretch) / slopes[:, None]
+    lower = low * np.exp(-np.minimum(below, 30.0)) if positive else low - below
+    knots = np.concatenate([lower[::-1], knots, high + above])
+    latents = np.concatenate([latents[0] - TAIL_STEPS[::-1], latents, latents[-1] + TAIL_STEPS])
+    distinct = np.append(np.diff(knots) > 0, True)
+    return Warp(knots[distinct], latents[distinct], (low - margin, high + margin))
+
+
+def with_mass_below(warp: Warp, share: float, edge: float) -> Warp:
+    """Shift a positive column's map to start at ``edge``, with ``share`` of the mass below it."""
+    # latent' = Φ⁻¹(share + (1 - share) Φ(latent)), written for the upper tail's precision.
+    latents = -ndtri((1 - share) * ndtr(-warp.latents))
+    start = ndtri(share)
+    kept = latents > start + 0.01
+    plausible = (0.0, warp.plausible[1] + edge)
+    values = np.append(edge, warp.values[kept] + edge)
+    distinct = np.append(True, np.diff(values) > 0)
+    return Warp(values[distinct], np.append(start, latents[kept])[distinct], plausible)
+
+
+def _guess_spread(value: float, count: int) -> float:
+    """Equal values hold no scale; their size is the only hint, and repeats narrow it."""
+    return (abs(value) or 1.0) * 0.4 / np.sqrt(count)
+
+
+def _spread_censored(values: np.ndarray, censor: np.ndarray, positive: bool) -> np.ndarray:
+    """Move censored values from their limit to evenly spaced quantiles of the tail beyond it."""
+    if not censor.any():
+        return values
+    limits = np.log(values) if positive else values
+    filled = limits.copy()
+    for _ in range(20):
+        centre, spread = filled.mean(), filled.std()
+        if spread <= 1e-12 * abs(centre):
+            return values
+        for side in (-1, 1):
+            cells = np.flatnonzero(censor == side)
+            tail = ndtr(side * (centre - limits[cells]) / spread).clip(1e-6)
+            share = (np.arange(len(cells)) + 0.5) / max(len(cells), 1)
+            filled[cells] = centre - side * spread * ndtri(share * tail)
+    return np.exp(filled) if positive else filled
+
+
+def _without_wild(values: np.ndarray) -> np.ndarray:
+    """Drop the few values that lie five times as far from the median as any other."""
+    distance = np.abs(values - np.median(values))
+    ordered = np.sort(distance)[-(2 + len(values) // 30) :]
+    gaps = np.flatnonzero((ordered[1:] > 5 * ordered[:-1]) & (ordered[:-1] > 0))
+    if len(values) < 8 or len(gaps) == 0:
+        return values
+    return values[distance <= ordered[gaps[0]]]
+
+
+def _best_power(ratios: np.ndarray) -> float:
+    def log_posterior(power: float) -> float:
+        # Box and Cox's profile likelihood: -n log sd(y) + (power - 1) Σ log x.
+        fit = -len(ratios) * np.log(boxcox(ratios, power).std())
+        return fit + (power - 1) * np.log(ratios).sum() - POWERS[power]
+
+    return max(POWERS, key=log_posterior)
+
+
+def _body(values: np.ndarray, positive: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Knots from the smallest value to the largest."""
+    if len(values) > 500:
+        values = np.quantile(values, np.linspace(0, 1, 500))
+    knots = np.quantile(values, np.linspace(0, 1, 17))
+    unit = float(np.median(values))
+    power = _best_power(values / unit) if positive else 1.0
+    if power < 1:
+        shaped = boxcox(values / unit, power)
+        even = unit * inv_boxcox(np.linspace(shaped.min(), shaped.max(), 17)[1:-1], power)
+        knots = np.union1d(knots, even)
+        at_knots = boxcox(knots / unit, power)
+    else:
+        knots = np.union1d(knots, np.linspace(values.min(), values.max(), 17))
+        shaped, at_knots = values, knots
+    points = (shaped - shaped.mean()) / shaped.std()
+    standard = (at_knots - shaped.mean()) / shaped.std()
+    # A kernel estimate of the distribution function, with two pseudo-values from a wide normal.
+    below = ndtr((standard[:, None] - points) / BANDWIDTH).sum(1) + 2 * ndtr(standard / 1.5)
+    scores = ndtri(below / (len(points) + 2)) * np.hypot(1, BANDWIDTH)
+    latents = NORMAL_SCORE_SHARE * scores + (1 - NORMAL_SCORE_SHARE) * standard
+    mapped = np.interp(values, knots, latents)
+    latents = (latents - mapped.mean()) / mapped.std(ddof=1)
+    distinct = np.append(True, np.diff(latents) > 1e-9)
+    return knots[distinct], latents[distinct]
+
+
+def _end_slopes(knots: np.ndarray, latents: np.ndarray, positive: bool) -> np.ndarray:
+    """Slopes over the outer latent unit at each end; a positive column's lower one is per log."""
+    reach = min(1.0, latents[-1] - latents[0])
+    near_low, near_high = np.interp([latents[0] + reach, latents[-1] - reach], latents, knots)
+    low_run = np.log(near_low / knots[0]) if positive else near_low - knots[0]
+    return reach / np.array([low_run, knots[-1] - near_high])
