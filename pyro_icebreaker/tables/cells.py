@@ -20,7 +20,8 @@ _WHOLE = re.compile(
     r"(\d{1,40}|[1-9]\d{0,2}(?:[, ]\d{3}){1,5})(?:\.0+)?|(\d(?:\.\d+)?e\+0\d)", re.ASCII
 )
 _ID_NAME = re.compile(r"(?i:(?:^|[ _.-])(?:id|uuid|mrn|barcode)$|^id[ _.-])|[a-z](?:Id|ID)$")
-_ZERO_PADDED = re.compile(r"0\d+")
+_CODE = re.compile(r"0\d+|\d{17,}")
+_BAND = re.compile(r"\d ?(?:[-\u2013]|to) ?<?\d")
 _CENSOR = {"<": -1, "": 0, ">": 1}
 _LOOKALIKES = str.maketrans(
     dict.fromkeys("\u2018\u2019", "'")
@@ -91,19 +92,24 @@ def looks_like_id(name: Any) -> bool:
 
 
 def are_codes(cells: list[Any]) -> bool:
-    """Whether the cells are digits with leading zeros, as postcodes and ids are."""
+    """Whether the cells are digits that a float would spoil: leading zeros, or too many."""
     return all(isinstance(cell, str) and cell.isdecimal() for cell in cells) and any(
-        _ZERO_PADDED.fullmatch(cell) for cell in cells
+        _CODE.fullmatch(cell) for cell in cells
     )
 
 
-def mostly_numbers(number_counts: np.ndarray, text_counts: np.ndarray) -> bool:
-    """Whether text among numbers is a mistake rather than a level, from each distinct cell's count.
+def mostly_numbers(
+    cells: list[Any], counts: np.ndarray, censors: list[int | None], is_text: np.ndarray
+) -> bool:
+    """Whether text among numbers is a mistake rather than a level.
 
-    Limits count as neither: "<30", "30-60" and ">60" are the levels of a band.
+    All four are per distinct cell; a censor is None where the cell is no number.
     """
-    many_kinds = len(number_counts) > max(2, len(text_counts))
-    return bool(many_kinds or number_counts.sum() >= text_counts.sum())
+    # Beside "30-60", the cells "<30" and ">60" are bands and not detection limits.
+    has_bands = any(_BAND.search(str(cells[i])) for i in np.flatnonzero(is_text))
+    is_numeric = np.array([c is not None and not (c and has_bands) for c in censors])
+    many_kinds = is_numeric.sum() > max(2, is_text.sum())
+    return bool(many_kinds or counts[is_numeric].sum() >= counts[is_text].sum())
 
 
 def shown(cell: Any) -> str:

@@ -48,20 +48,7 @@ def text_grid(text: str, path: Path) -> Grid:
     except IcebreakerError:
         spaces_after_quotes = rf'(?m)" +(?={re.escape(separator)}|$)'
         rows, lines = _split(re.sub(spaces_after_quotes, '"', text), separator, path)
-    _check_not_spaced(rows, path)
     return Grid(str(path), rows, lines, separator)
-
-
-def _check_not_spaced(rows: list[list[Any]], path: Path) -> None:
-    """Columns set apart by spaces would pass for one column of text."""
-    rows = [row for row in rows[:20] if any(row)]
-    if len(rows) > 1 and all(len(row) == 1 and " " in row[0] for row in rows):
-        widths = {len(row[0].split()) for row in rows}
-        if len(widths) == 1 and any(re.search(r"\d", row[0]) for row in rows):
-            raise IcebreakerError(
-                f"{path}: the columns seem to be set apart by spaces, which cannot show an empty "
-                "cell; use commas, semicolons or tabs"
-            )
 
 
 def _split(text: str, separator: str, path: Path) -> tuple[list[list[Any]], list[int]]:

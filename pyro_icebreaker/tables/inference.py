@@ -114,8 +114,8 @@ def _infer_kind(series: pd.Series) -> tuple[str, tuple[Any, ...], str]:
     if not is_text.any():
         parsed = np.array(numbers)[codes[codes >= 0]]
         return _numeric_kind(series.name, parsed[:, 0], censored=bool(parsed[:, 1].any()))
-    is_exact = [number is not None and number[1] == 0 for number in numbers]
-    if mostly_numbers(counts[is_exact], counts[is_text]) and not looks_like_id(series.name):
+    censors = [None if number is None else number[1] for number in numbers]
+    if mostly_numbers(cells, counts, censors, is_text) and not looks_like_id(series.name):
         stray = int(is_text.argmax())
         raise IcebreakerError(
             f"row {shown(series.index[(codes == stray).argmax()])}, column {shown(series.name)}: "

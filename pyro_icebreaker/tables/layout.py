@@ -53,6 +53,7 @@ def find_layout(
     """`is_header` knows the header by its names; `is_name` saves a row that is called "Total"."""
     start = find_known_header(grid, is_header)
     if start is None:
+        _check_is_split(grid)
         start = _guess_header(grid)
         _check_is_header(grid, start)
     header = grid.rows[start]
@@ -83,6 +84,21 @@ def find_layout(
     return Layout(header, units, [i for i in body if i not in dropped])
 
 
+def _check_is_split(grid: Grid) -> None:
+    """Whole lines in one cell each would pass for a table of one column."""
+    rows = [[row[i] for i in filled(row)] for row in grid.rows[:_PROBE] if not is_blank(row)]
+    if len(rows) < 2 or any(len(row) > 1 for row in rows):
+        return
+    lines = [str(row[0]) for row in rows]
+    for mark in ",;\t ":
+        counts = {line.count(mark) for line in lines}
+        if len(counts) == 1 and counts != {0} and any(re.search(r"\d", line) for line in lines):
+            raise IcebreakerError(
+                f"{grid.label}: each line is a single cell, with {shown(mark)} between its values; "
+                "split it into columns, or save it with commas and no quotes around whole lines"
+            )
+
+
 def _is_comment(row: Row) -> bool:
     return bool(row) and isinstance(row[0], str) and row[0][:2] == "# " and is_blank(row[1:])
 
@@ -103,17 +119,23 @@ def _guess_header(grid: Grid) -> int:
         used = set().union(*places[k:])
         return used - places[k] <= {min(used)}
 
+    def heads_numbers(k: int) -> bool:
+        row, below = grid.rows[candidates[k]], (grid.rows[i] for i in candidates[k + 1 :])
+        is_names = names_all(k) and not _has_number(row) and not _recurs(grid, candidates[k])
+        return is_names and any(map(_has_number, below))
+
+    widths = [len(grid.rows[i]) for i in candidates]
     for k, i in enumerate(candidates[:-1]):
-        row, below = grid.rows[i], grid.rows[candidates[k + 1]]
-        if str(row[0]).startswith("# ") and (len(places[k]) == 1 or not _has_number(below)):
+        is_comment = str(grid.rows[i][0]).startswith("# ")
+        if is_comment and (len(places[k]) == 1 or not _has_number(grid.rows[candidates[k + 1]])):
             continue
         if names_all(k):
             return i
         is_title = 2 * len(places[k]) <= max(map(len, places[k:]))
-        is_groups = (
-            names_all(k + 1) and not _has_number(below) and not _recurs(grid, candidates[k + 1])
-        )
-        if not (is_title or is_groups):
+        # Export details, such as "Operator,Kim", are narrower than the table and end at its header.
+        wider = next((j for j in range(k + 1, len(widths)) if widths[j] > widths[k]), k + 1)
+        is_detail = len(places[k]) == 2 and heads_numbers(wider)
+        if not (is_title or is_detail or heads_numbers(k + 1)):
             return i
     return candidates[-1]
 
@@ -136,7 +158,9 @@ def _check_is_header(grid: Grid, position: int) -> None:
     if not numbers or row[0] is None or fold(row[0]) in ("row", "id", "user"):
         return
     # Years, wavelengths and item numbers are names, and they come in order.
-    in_order = all(a < b for a, b in pairwise(numbers))
+    in_order = all(a < b for a, b in pairwise(numbers)) or all(
+        a == b + 1 > 1900 for a, b in pairwise(numbers)
+    )
     plausible = in_order and (len(numbers) > 3 or all(n.is_integer() for n in numbers))
     where = f"{grid.label}, line {grid.lines[position]}"
     if not plausible or _recurs(grid, position):
@@ -186,8 +210,12 @@ def _is_footer(grid: Grid, content: list[int], is_name: Callable[[Any], bool] | 
     label = row[first]
     if not isinstance(label, str) or (is_name is not None and is_name(label)):
         return False
-    if not others and _FOOTNOTE.match(label):
-        return True
+    if not others:
+        above = [grid.rows[i] for i in content[-_PROBE:-1]]
+        words = [len(str(other[first]).split()) for other in above if first < len(other)]
+        is_prose = len(label.split()) >= max(4, 2 + statistics.median(words or [0]))
+        if _FOOTNOTE.match(label) or (is_prose and any(len(filled(other)) > 1 for other in above)):
+            return True
     if not _SUMMARY.fullmatch(fold(label).rstrip(": ")):
         return False
     is_level = any(grid.rows[i][first : first + 1] == [label] for i in content[:-1])
@@ -230,7 +258,8 @@ def _check_widths(grid: Grid, header: Row, content: list[int]) -> None:
                 f"{grid.label}, line {grid.lines[i]}: {width} fields, where other lines have "
                 f"{usual}; a value that holds {shown(grid.separator)} must be in quotes"
             )
-        if 1 < width < num_names:
+        is_bare_id = width == 1 and not re.search("[,;\t]", str(row[0]))
+        if width < num_names and not is_bare_id:
             short.append(grid.lines[i])
     if short:
         notice(

@@ -100,10 +100,9 @@ class Cells:
         )
         if not is_text.any():
             return any(self.numerals) or all(map(is_dash, self.distinct))
-        is_exact = np.array([n is not None and not n.censor for n in self.numerals])
-        return not looks_like_id(self.name) and mostly_numbers(
-            self.counts[is_exact], self.counts[is_text]
-        )
+        censors = [None if numeral is None else numeral.censor for numeral in self.numerals]
+        is_mistyped = mostly_numbers(self.distinct, self.counts, censors, is_text)
+        return is_mistyped and not looks_like_id(self.name)
 
     @cached_property
     def proofs(self) -> Counter[str]:
@@ -114,6 +113,11 @@ class Cells:
                 if numeral and numeral.proves:
                     proofs[numeral.proves] += count
         return proofs
+
+    @cached_property
+    def has_both_marks(self) -> bool:
+        """Whether a cell such as 12.500,5 shows the thousands mark too."""
+        return any("." in text and "," in text for text in map(str, self.distinct))
 
 
 def _is_filler(cell: Any) -> bool:
@@ -174,6 +178,8 @@ class ValueReader:
         other = "." if own == "," else ","
         if list(cells.proofs or self._proofs or self._witnessed) == [own]:
             return own
+        if list(cells.proofs) == [other] and cells.has_both_marks:
+            return other
         # Semicolons are the sign of a country where 1.234 can be a thousand and more. Elsewhere
         # a point is taken for decimal, and one mistyped comma is too little to overturn that.
         is_usual = own == "." and cells.sheet.separator != ";"
@@ -232,7 +238,7 @@ def _check_units(cells: Cells, adopt: bool) -> None:
         return
     if cells.unit is None and is_currency(written[0]):
         cells.unit = written[0]
-    elif cells.unit is None and adopt and tally[written[0]] > tally[""]:
+    elif cells.unit is None and adopt and not tally[""]:
         cells.unit = written[0]
         notice(f"{cells.label}read as numbers in {cells.unit}.")
     for code, unit in units.items():
@@ -254,7 +260,7 @@ def _texts(cells: Cells) -> list[Any]:
     if column.kind == "ignore" or len(texts) > limits.MAX_LEVELS:
         return [_as_written(text) for text in texts]
     if column.kind == "unknown" and are_codes(texts) and not looks_like_id(cells.name):
-        notice(f"{cells.label}leading zeros made these codes; declare a type if they are numbers.")
+        notice(f"{cells.label}kept as codes, such as 007; declare a type if they are numbers.")
     if not column.levels and texts and all(fold(text) in _BOOLEANS for text in texts):
         return [_BOOLEANS[fold(text)] for text in texts]
     if not column.levels and column.kind == "categorical":

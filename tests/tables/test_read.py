@@ -67,6 +67,7 @@ SAME_TABLE = {
     "empty rows": CLEAN.replace("012,", ",,,,,\n\n012,") + ",,,,,\n",
     "trailing separators": CLEAN.replace("\n", ",,\n"),
     "total and footnote": CLEAN + "Total,162,,1310500.5,,\nSource: our lab\n",
+    "closing sentence": CLEAN + "\nMeasured by the lab in March\n",
     "average": CLEAN + "Average,54,,,,\n",
     "repeated header": CLEAN.replace("012,", HEADER + "012,"),
     "case of a level": CLEAN.replace("mild", "MILD", 1),
@@ -106,7 +107,11 @@ def test_a_variant_gives_the_clean_table(save, variant):
         (BODY, "looks like data, not column names"),
         (HEADER, "has no rows"),
         ("\n", "the file is empty"),
-        ("patient age\n1 54\n2 61\n", "set apart by spaces"),
+        ("patient age\n1 54\n2 61\n", "each line is a single cell"),
+        ('"patient,age"\n"1,54"\n', "each line is a single cell"),
+        ("patient,x\n1,<0.5\n2,<0.5\n3,o.7\n", "'o.7' is not a number"),
+        ("patient,x\n1,5.4 H\n2,6.1 H\n3,4\n", "'5.4 H' is not a plain number"),
+        ("patient,site,\nAnn,Bonn,seen\nBo,Ulm,\n", "has no name"),
         ('[{"patient": 1}]', "HTML, XML or JSON"),
         ("patient,город\n1,Москва\n".encode("cp1251"), "option encoding"),
         (CLEAN.encode() + "014,1,1,1,mild,Köln\n".encode("cp1252"), "option encoding"),
@@ -121,6 +126,22 @@ def test_a_variant_gives_the_clean_table(save, variant):
 def test_a_bad_file_is_refused_with_its_cause(save, content, message):
     with pytest.raises(IcebreakerError, match=message):
         read_table(save(content), "patient")
+
+
+@pytest.mark.parametrize(
+    "above", ["Exported,2024-01-01\nOperator,Kim\n", "Study A\n\n", "Who,Blood,\n", "# a, b, c\n"]
+)
+def test_the_header_is_found_without_a_known_name(save, above):
+    assert read_table(save(above + "a,b,c\n1,2,3\n")).to_dict("list") == {
+        "a": [1],
+        "b": [2],
+        "c": [3],
+    }
+
+
+def test_a_stray_note_does_not_turn_a_row_into_the_header(save):
+    with pytest.raises(IcebreakerError, match="'seen' stands in a column that has no name"):
+        read_table(save("name,site,\nAnn,Bonn,seen\nBo,Ulm,\n"))
 
 
 def test_a_missing_file_is_named(tmp_path):
@@ -139,6 +160,7 @@ def test_the_encoding_option_settles_other_encodings(save):
         ("x,y\n1.234,1\n", {}, 1.234),
         ("x;y\n1.234;0.5\n", {}, 1.234),
         ("x;y\n1.234;0,5\n", {}, 1234),
+        ("x;y\n1.234;<0.5\n2.500,5;1\n", {}, 1234),
         ("x;y\n1,234;0,5\n", {}, 1.234),
         ('x,y\n"1,234",0.5\n', {}, 1234),
         ("x;y\n1.234;1\n", {"decimal": ","}, 1234),
@@ -199,6 +221,7 @@ def test_data_that_resembles_units_or_totals_is_kept(save, content):
         ["Na", "K", "None"],
         ["<30", "30-60", ">60"],
         ["01", "2"],
+        ["12345678901234567890", "12345678901234567891"],
     ],
 )
 def test_levels_that_resemble_something_else_are_kept(save, levels):
