@@ -8,14 +8,13 @@ import pyro.distributions as dist
 import torch
 from scipy.special import ndtri
 from torch import Tensor
-from torch.nn.functional import pad
 
 from pyro_icebreaker.config import Config
 from pyro_icebreaker.model.batch import Batch
 from pyro_icebreaker.model.codec import Codec
 from pyro_icebreaker.model.decoders import Custom, Decoder, Mlp, Residual
 from pyro_icebreaker.model.encoder import Proposal, SetNetwork, balanced_noise, pool_factors
-from pyro_icebreaker.model.likelihoods import LOGISTIC_SD, Measurement, Noise
+from pyro_icebreaker.model.likelihoods import LOGISTIC_SD, Categories, Measurement, Noise
 
 # noise scale = floor + exp(log median + shared sd * shared + own sd * own), per column.
 NOISE_FLOOR, NOISE_LOG_MEDIAN, NOISE_SHARED_SD, NOISE_OWN_SD = 0.08, -0.9, 0.5, 0.6
@@ -58,7 +57,11 @@ class Belgam:
         seeded = torch.Generator().manual_seed(0)
         self._probes = balanced_noise(2 * latent_dim + 32, latent_dim, seeded).to(device)
         self._output_columns = codec.tensor(codec.output_columns)
-        self._level_outputs, self._level_offsets = map(codec.tensor, _level_tables(codec))
+        owners = codec.output_columns[len(codec.scalars) :, None]
+        self._membership = codec.tensor((owners == codec.categoricals).astype(float))
+        # With these offsets, a location of 0 gives about the levels' overall shares.
+        shares = [np.asarray(codec.scales[column].shares) for column in codec.categoricals]
+        self._level_offsets = codec.tensor(ndtri(np.concatenate([np.zeros(0), *shares])))
 
     def model(
         self, batch: Batch, num_chains: int, num_particles: int, predict: bool = False
@@ -85,13 +88,9 @@ class Belgam:
         if num_level_cells:
             located, level_located = located.split([num_scalars, num_level_cells], -1)
             scale, level_scale = scale.split([num_scalars, num_level_cells], -1)
-            # Columns with fewer levels than the widest are padded with an impossible one.
-            padded = pad(self.level_logits(level_located, level_scale), (0, 1), value=-1e9)
-            logits = padded.index_select(-1, self._level_outputs.flatten())
-            logits = logits.unflatten(-1, self._level_outputs.shape)
+            levels = Categories(self.level_logits(level_located, level_scale), self._membership)
             level = batch.level.unsqueeze(1)
             with self._plate("categorical_columns", level.shape[-1], -1):
-                levels = dist.Categorical(logits=logits, validate_args=False)
                 pyro.sample("categories", levels.mask(level >= 0), obs=level.clamp_min(0))
         if num_scalars:
             mask, lower, width = (
@@ -165,14 +164,3 @@ class Belgam:
 
     def _plate(self, name: str, size: int, dim: int) -> pyro.plate:
         return pyro.plate(name, size, dim=dim, device=self.config.device)
-
-
-def _level_tables(codec: Codec) -> tuple[np.ndarray, np.ndarray]:
-    """Each categorical column's level outputs, padded with one past the last, and the offsets
-    that make a location of 0 give about the levels' overall shares."""
-    shares = [np.asarray(codec.scales[column].shares) for column in codec.categoricals]
-    outputs = np.full((len(shares), max(map(len, shares), default=0)), codec.num_level_outputs)
-    for row, column in enumerate(codec.categoricals):
-        own = codec.outputs(column) - len(codec.scalars)
-        outputs[row, : len(own)] = own
-    return outputs, ndtri(np.concatenate([np.zeros(0), *shares]))

@@ -1,15 +1,32 @@
-"""The distribution of a scalar cell's latent value, measured exactly or within an interval."""
+"""The two likelihood families: scalar measurements, exact or within an interval, and categories."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from pyro.distributions import TorchDistribution, constraints
+from pyro.distributions import Categorical, TorchDistribution, constraints
 from torch import Tensor
-from torch.nn.functional import softplus
 
 LOGISTIC_SD = math.pi / math.sqrt(3)
+
+
+class _LogSigmoidProduct(torch.autograd.Function):
+    """log(σ(x) σ(span - x)). It is the hottest line of a fit, and this takes a third of the time
+    of two ``logsigmoid`` calls. The value stops falling at -85; the gradient stays exact."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, span: Tensor) -> Tensor:
+        # The clamps keep exp away from subnormal numbers, which are slow.
+        left, right = x.clamp(-85, 20).sigmoid_(), (span - x).clamp_(-85, 20).sigmoid_()
+        ctx.save_for_backward(left, right)
+        return (left * right).clamp_min_(1e-37).log_()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        left, right = ctx.saved_tensors
+        return (right - left).mul_(gradient), (1 - right).mul_(gradient)
 
 
 @dataclass(frozen=True)
@@ -36,9 +53,8 @@ class Noise:
         if self.family == "logistic":
             # σ(b) - σ(a) = σ(b) σ(-a) (1 - exp(a - b)), and the density is its limit.
             rate = LOGISTIC_SD / scale
-            start, span = (lower - loc) * rate, width * rate
             gap = torch.where(exact, rate, -torch.expm1(-safe_width * rate)).log()
-            return gap - (softplus(start) + softplus(-span - start))
+            return _LogSigmoidProduct.apply((loc - lower) * rate, width * rate) + gap
         start = (lower - loc) / scale
         density = -0.5 * start**2 - (scale.log() + 0.5 * math.log(2 * math.pi))
         if exact.all():
@@ -78,3 +94,26 @@ class Measurement(FullyBatched):
 
     def log_prob(self, value: Tensor) -> Tensor:
         return self.noise.log_prob(value, self.width, self.loc, self.scale)
+
+
+class Categories(FullyBatched):
+    """One categorical distribution per column, over ``logits[..., level output]``.
+
+    The levels of all columns lie side by side, and ``membership[level output, column]`` says
+    whose each is. That spares the padding, and the slow softmax over a short axis.
+    """
+
+    arg_constraints = {"logits": constraints.real}
+    support = constraints.nonnegative_integer
+
+    def __init__(self, logits: Tensor, membership: Tensor) -> None:
+        self.logits, self.membership = logits.clamp(-40, 40), membership
+        super().__init__(torch.Size((*logits.shape[:-1], membership.shape[1])), validate_args=False)
+
+    def sample(self, sample_shape: torch.Size | tuple[int, ...] = ()) -> Tensor:
+        columns = self.logits.split(self.membership.sum(0).long().tolist(), -1)
+        return torch.stack([Categorical(logits=own).sample(sample_shape) for own in columns], -1)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        outputs = (value + self.membership.argmax(0)).expand(self.batch_shape)
+        return self.logits.gather(-1, outputs) - (self.logits.exp() @ self.membership).log()
