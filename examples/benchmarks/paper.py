@@ -86,10 +86,11 @@ def run(experiment: Experiment, args: argparse.Namespace) -> dict[str, ReplayRes
     sizes = experiment.paper_sizes if args.paper_sizes else experiment.our_sizes
     sizes = QUICK if args.quick else sizes
     sizes = replace(sizes, seeds=args.seeds or sizes.seeds, epochs=args.epochs or sizes.epochs)
-    both = pd.DataFrame(
-        {"here": asdict(sizes), "in the paper": asdict(experiment.paper_sizes)}, dtype=object
-    )
-    common.show("Sizes", both.fillna("all").rename_axis("setting"))
+    both = {
+        title: {name: str(value or "all") for name, value in asdict(settings).items()}
+        for title, settings in {"here": sizes, "--paper-sizes": experiment.paper_sizes}.items()
+    }
+    common.show("Sizes", pd.DataFrame(both).rename_axis("setting"))
 
     cases = [
         {"table": table, "seed": seed, "method": method}

@@ -7,8 +7,8 @@ paper's rule, and 1.43 and 0.91 with scatter. Strategies that need no model fit 
 from collections.abc import Sequence
 
 import common
-import paper
 import pandas as pd
+import paper
 
 from pyro_icebreaker.simulate.comparison import final
 

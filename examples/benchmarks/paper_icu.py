@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import common
-import paper
 import pandas as pd
+import paper
 
 from pyro_icebreaker.plots.purchases import plot_first_choices, plot_purchases_per_feature
 from pyro_icebreaker.simulate.result import ReplayResult

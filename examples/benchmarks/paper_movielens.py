@@ -8,8 +8,8 @@ rating of it would. The methods named `_default` use this package's default mode
 from collections.abc import Sequence
 from pathlib import Path
 
-import paper
 import pandas as pd
+import paper
 from ratings import load_ratings
 
 from pyro_icebreaker.plots.purchases import plot_cells_per_row

@@ -8,8 +8,8 @@ does not see a row before buying it. The methods named `_default` use the defaul
 from collections.abc import Sequence
 
 import common
-import paper
 import pandas as pd
+import paper
 from matplotlib.figure import Figure
 
 from pyro_icebreaker.plots.canvas import panels

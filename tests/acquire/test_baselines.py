@@ -102,14 +102,15 @@ def test_pending_twins_leave_the_gaussian_remainder(make_situation, blank):
 
 
 def test_icebreaker_turns_away_from_a_column_that_is_on_order(with_scores, blank):
-    table = blank(60, "abc")
+    table = blank(600, "abc")
     table["a"] = 1.0
-    situation = with_scores(table, [0.0, 0.5, 0.3], 10)
+    situation = with_scores(table, [0.0, 0.5, 0.3], 200)
     pending = np.zeros(table.shape, dtype=bool)
     pending[:10, 1] = True
     waiting = replace(situation, pending=pending, buyable=situation.buyable & ~pending)
-    assert (choose_cells("icebreaker", situation)["column"] == "b").sum() > 5
-    assert (choose_cells("icebreaker", waiting)["column"] == "c").sum() > 7
+    # The first half opens rows; the second can only take the column that they have left.
+    assert (choose_cells("icebreaker", situation)["column"][:100] == "b").mean() > 0.6
+    assert (choose_cells("icebreaker", waiting)["column"][:100] == "b").mean() < 0.2
 
 
 def test_more_cells_than_one_shortlist(make_situation, blank):
