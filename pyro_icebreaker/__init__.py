@@ -31,6 +31,7 @@ _HOMES = {
     "read_table": "tables.read",
     "replay": "simulate.replay",
     "replay_elicitation": "simulate.elicitation",
+    "write_report": "report.page",
 }
 
 __all__ = sorted(_HOMES)

@@ -88,8 +88,8 @@ class Config:
     point_estimate: bool = False
     shared_pass: bool = True
     preconditioner: str = "frozen"
-    step_size: float = 0.25
-    friction: float = 0.1
+    step_size: float = 0.4
+    friction: float = 0.15
     temperature: float = 1.0
     learning_rate: float = 0.003
     feature_score: str = "information"
@@ -187,6 +187,7 @@ _PAPER: dict[str, Any] = {
     "shared_pass": False,
     "preconditioner": "paper",
     "step_size": 0.0003**0.5,
+    "friction": 0.1,
     "feature_score": "eddi",
 }
 _EXPERIMENTS: dict[str, dict[str, Any]] = {

@@ -4,7 +4,7 @@ import math
 
 from pyro_icebreaker.config import Config
 
-BASE_STEPS, BASE_CELLS, MAX_STEPS = 320, 1200, 1600
+BASE_STEPS, BASE_CELLS, MAX_STEPS = 180, 1200, 1200
 WIDE = 200  # Columns from which every draw costs enough memory and time to keep fewer.
 
 

@@ -11,11 +11,10 @@ from scipy.special import ndtr, ndtri
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.model.batch import Batch
 from pyro_icebreaker.model.columns import FAR, Scale
+from pyro_icebreaker.tables.inference import MIN_RATING_COLUMNS
 from pyro_icebreaker.tables.schema import Schema
 from pyro_icebreaker.tables.validate import check_table, parse_column
 
-# This many columns with the same numeric levels are ratings, and share one scale.
-MIN_RATING_COLUMNS = 50
 # Slots beat dense rows once a table is this wide and this sparse.
 MIN_SLOT_COLUMNS, MAX_SLOT_DENSITY = 100, 0.15
 

@@ -33,6 +33,9 @@ from pyro_icebreaker.tables.validate import (
     parse_column,
 )
 
+# This many columns on one short scale are ratings, which share their levels.
+MIN_RATING_COLUMNS = 50
+
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|[+-]\d\d:?\d\d))?"
 _DATE = re.compile(
@@ -57,6 +60,8 @@ def infer_schema(table: pd.DataFrame, schema: SchemaLike = None, *, target: Any 
         given[name] = column if column.name == name else replace(column, name=name)
 
     units = table.attrs.get("units", {})  # from a file's row of units
+    undeclared = [name for name in table.columns if name not in given or given[name].kind == "unknown"]
+    ratings = _rating_scale(table[undeclared])
     columns = []
     unmodelled = []
     for name, series in table.items():
@@ -64,7 +69,7 @@ def infer_schema(table: pd.DataFrame, schema: SchemaLike = None, *, target: Any 
         if column.unit is None and name in units:
             column = replace(column, unit=units[name])
         if column.kind == "unknown":
-            kind, levels, reason = _infer_kind(series)
+            kind, levels, reason = ("ordinal", ratings, "") if ratings else _infer_kind(series)
             column = replace(column, kind=kind, levels=levels)
             if reason:
                 unmodelled.append(f"{shown(name)} ({reason})")
@@ -90,6 +95,21 @@ def is_date(cell: Any) -> bool:
     if isinstance(cell, str):
         return bool(_DATE.fullmatch(fold(cell)))
     return isinstance(cell, datetime.date | datetime.time | datetime.timedelta | pd.Period)
+
+
+def _rating_scale(table: pd.DataFrame) -> tuple[float, ...]:
+    """The levels of many numeric columns that all take the same few, evenly spaced values."""
+    if table.shape[1] < MIN_RATING_COLUMNS:
+        return ()
+    levels = np.zeros(0)
+    for _, series in table.items():
+        if not has_number_dtype(series):
+            return ()
+        levels = np.union1d(levels, measured_numbers(series))
+        if len(levels) > 11:
+            return ()
+    steps = np.diff(levels)
+    return tuple(levels) if len(levels) >= 3 and np.allclose(steps, steps[0]) else ()
 
 
 def _infer_kind(series: pd.Series) -> tuple[str, tuple[Any, ...], str]:
@@ -142,10 +162,7 @@ def _numeric_kind(
     if len(values) >= 10 and len(distinct) >= 3 and distinct[0] >= 0:
         if whole and np.median(values) <= 20:
             return "count", (), ""
-        if distinct[0] > 0:
-            return "positive", (), ""
-        if (values == 0).sum() >= 2:
-            return "nonnegative", (), ""
+        return "positive" if distinct[0] > 0 else "nonnegative", (), ""
     return "real", (), ""
 
 
