@@ -35,6 +35,7 @@ PARTS = {
 }
 AZUA = {"boston": 1.96, "concrete": 1.47, "energy": 1.18}  # its best reported sums
 BUDGET_SHARE = 0.4
+CONFIDENCES = (0.95, 0.85, 0.75)
 
 
 def build_case(data, part, table, seed):
@@ -109,15 +110,24 @@ def class_scores(labels, probabilities):
     }
 
 
-def interview_one(posterior, prices, budget, case):
-    """Answer from a test row, and skip what it lacks."""
-    interview = ib.Interview(posterior, prices, budget=budget)
-    while question := interview.next_question():
+def interview_path(posterior, prices, budget, case):
+    """[step, (P(target = 1), spent)], answering from a test row and skipping what it lacks."""
+    interview = ib.Interview(posterior, prices, budget=budget, confidence=max(CONFIDENCES))
+    path = []
+    while True:
+        path.append((interview.prediction().probabilities[1], interview.spent))
+        if (question := interview.next_question()) is None:
+            return np.array(path)
         if pd.isna(case[question.column]):
             interview.skip(question.column)
         else:
             interview.answer(question.column, case[question.column])
-    return interview.prediction().probabilities[1], interview.spent
+
+
+def end_of(path, confidence):
+    """A lower confidence asks the same questions and stops sooner, so one path serves all."""
+    sure = np.maximum(path[:, 0], 1 - path[:, 0]) >= confidence
+    return path[sure.argmax() if sure.any() else -1]
 
 
 def interviews(posterior, price_list, split, target):
@@ -125,13 +135,13 @@ def interviews(posterior, price_list, split, target):
     labels = split.truth[target]
     everything = class_scores(labels, posterior.probabilities(split.test, target)[1])
     lines = [{"asked": "all features", "spent": whole_row, **everything}]
-    for asked, budget in [
-        ("until sure", None),
-        (f"until sure, {BUDGET_SHARE:.0%} at most", BUDGET_SHARE * whole_row),
-    ]:
-        ends = [interview_one(posterior, price_list, budget, r) for _, r in split.test.iterrows()]
-        probabilities, spent = np.transpose(ends)
-        lines.append({"asked": asked, "spent": spent.mean(), **class_scores(labels, probabilities)})
+    for budget in (None, BUDGET_SHARE * whole_row):
+        paths = [interview_path(posterior, price_list, budget, r) for _, r in split.test.iterrows()]
+        for confidence in CONFIDENCES:
+            probabilities, spent = np.transpose([end_of(path, confidence) for path in paths])
+            asked = f"until {confidence:.0%} sure" + (f", budget {budget:.2f}" if budget else "")
+            scores = class_scores(labels, probabilities)
+            lines.append({"asked": asked, "spent": spent.mean(), **scores})
     return [
         line
         | {"share of price": line["spent"] / whole_row}

@@ -78,6 +78,7 @@ def load_posterior(path: Path) -> Posterior:
 
 
 def with_warnings(posterior: Posterior) -> Posterior:
-    for warning in posterior.warnings:
-        notice(warning)
+    """Repeat the fit's warnings, since whoever uses a stored model may not have seen them."""
+    if posterior.warnings:
+        notice(" ".join(posterior.warnings))
     return posterior

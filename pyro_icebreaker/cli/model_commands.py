@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pyro_icebreaker.cli import common
-from pyro_icebreaker.cli.inputs import find_column, load_posterior, read_config, with_warnings
+from pyro_icebreaker.cli.inputs import find_column, load_posterior, read_config
 from pyro_icebreaker.errors import IcebreakerError, notice
 
 if TYPE_CHECKING:
@@ -120,7 +120,7 @@ def _fit(
     from pyro_icebreaker.infer.fit import fit as fit_model
 
     with common.naming(source):
-        return with_warnings(fit_model(known, name, schema, settings, seed))
+        return fit_model(known, name, schema, settings, seed)
 
 
 def _with_target(table: pd.DataFrame, posterior: Posterior, source: Path) -> pd.DataFrame:

@@ -174,7 +174,8 @@ def test_a_fitted_model_asks_for_the_informative_feature_and_takes_every_kind_of
         }
     )
     posterior = ib.fit(table, "state", config=ib.Config(num_steps=150, num_chains=2, num_draws=8))
-    prices = price_list(*[(name, 2, "G", 1) for name in ("noise", "site", "flag")], ("marker", 2))
+    group = [(name, 2, "G", 1) for name in ("noise", "site", "flag")]
+    prices = price_list(*group, ("marker", 2, None, 2))
     interview = ib.Interview(posterior, prices)
     assert interview.next_question().column == "marker"
     with pytest.raises(ib.IcebreakerError, match="not one of 0, 1"):

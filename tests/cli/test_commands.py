@@ -185,7 +185,7 @@ def test_a_study_serves_as_the_model_and_brings_its_prices(run):
         ("impute TABLE --model model.ib --target scan -o f.csv", "--target was settled"),
         ("impute TABLE --draws 2 --intervals -o f.csv", "choose --draws or --intervals"),
         ("replay TABLE --strategies best", "Unknown strategy"),
-        ("replay TABLE --spend 0", "spend must be"),
+        ("replay TABLE --strategies rows --spend 0", "spend must be"),
         ("demo --out table.csv", "table.csv"),
         ("interview nowhere.ib", "nowhere.ib"),
         ("interview model.ib --known marker", "COL=VALUE"),
