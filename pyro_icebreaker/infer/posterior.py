@@ -1,7 +1,7 @@
 """A fitted model, and the questions that it answers about a table."""
 
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral, Real
@@ -172,6 +172,27 @@ class Posterior:
     def traces(self, table: pd.DataFrame) -> Traces:
         """Posterior predictive traces of all rows at once, with their importance weights."""
         return self._predictor.traces(self.encode(table))
+
+    def to_arviz(
+        self,
+        table: pd.DataFrame | None = None,
+        *,
+        columns: Iterable[Hashable] | None = None,
+        weights: bool = False,
+    ) -> Any:
+        """The chains for ArviZ: an ``InferenceData`` on ArviZ 0.23, a ``DataTree`` on 1.x.
+
+        Args:
+            table: The rows whose predictions to export. By default, 12 of the fitted rows.
+            columns: The columns to export. By default, the 40 with the most measured cells.
+            weights: Also export the decoder's weights. They are not identified, so their R-hat
+                says little.
+        """
+        from pyro_icebreaker.infer import arviz_data, export  # xarray is slow to import.
+
+        rows = None if table is None else (self._parse(table), table.index)
+        fit = (self._predictor, self._draws, self._training, self._row_ids)
+        return arviz_data.to_arviz(export.gather(*fit, rows, columns, weights))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file: safetensors, with the measured cells of the fit and no code."""
