@@ -39,6 +39,13 @@ class Sizes:
     pool_rows: int | None = None
     score_rounds: tuple[int, ...] | None = None  # None: all but round 0
 
+    @property
+    def name(self) -> str:
+        """Every size but the number of seeds, which can grow without spoiling a run."""
+        scored = "_".join(map(str, self.score_rounds or ["all"]))
+        rows = f"{self.pool_rows or 'all'}+{self.test_rows or 'all'}"
+        return f"{self.rounds}x{self.spend}cells-{self.epochs}epochs-{rows}rows-scored_{scored}"
+
 
 @dataclass(frozen=True)
 class Experiment:
@@ -99,7 +106,7 @@ def run(experiment: Experiment, args: argparse.Namespace) -> dict[str, ReplayRes
         for method in args.methods
     ]
     # Runs of different sizes must not be taken for one another.
-    folder = args.out and args.out / f"{sizes.rounds}x{sizes.spend}-cells-{sizes.epochs}-epochs"
+    folder = args.out and args.out / sizes.name
     runs = common.run_all(
         replay_method,
         cases,

@@ -36,7 +36,7 @@ EXPERIMENT = paper.Experiment(
     "mimic",
     paper_sizes=paper.Sizes(seeds=10, rounds=50, spend=50, epochs=500),
     our_sizes=paper.Sizes(
-        seeds=3, rounds=4, spend=400, epochs=100, test_rows=100, pool_rows=600, score_rounds=(1, 4)
+        seeds=3, rounds=3, spend=500, epochs=100, test_rows=50, pool_rows=600, score_rounds=(1, 3)
     ),
     predict=True,
     start=0.005,

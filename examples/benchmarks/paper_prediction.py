@@ -20,9 +20,7 @@ EXPERIMENT = paper.Experiment(
     paper.load_uci,
     "uci",
     paper_sizes=paper.Sizes(seeds=10, rounds=90, spend=25, epochs=1500),
-    our_sizes=paper.Sizes(
-        seeds=3, rounds=3, spend=400, epochs=150, test_rows=40, pool_rows=400, score_rounds=(1, 3)
-    ),
+    our_sizes=paper.Sizes(seeds=3, rounds=2, spend=500, epochs=120, test_rows=25, pool_rows=400),
     predict=True,
 )
 

@@ -1,12 +1,13 @@
 """What the figures share: panels made without pyplot, colours, and labels that stay text."""
 
 import math
+from typing import Literal
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-LINE_STYLES = ("-", "--", ":", "-.")
+LINE_STYLES: tuple[Literal["-", "--", ":", "-."], ...] = ("-", "--", ":", "-.")
 
 
 def panels(count: int, per_row: int = 3, height: float = 3.4) -> tuple[Figure, list[Axes]]:
