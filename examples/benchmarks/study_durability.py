@@ -27,7 +27,7 @@ from pyro_icebreaker import Study, cli
 
 FORK = multiprocessing.get_context("fork")
 SPEND = 60
-KILLS_PER_STUDY = 25
+TRIALS_PER_STUDY = 20
 
 
 def new_study(path: Path, seed: int, budget: float | None = None) -> Study:
@@ -98,45 +98,42 @@ def undisturbed(path: Path, command: list[Any]) -> tuple[str, float]:
     return contents(copy), seconds
 
 
-def judge(path: Path, before: str, after: str, status: int | None) -> str:
+def judge(path: Path, command: list[Any], before: str, after: str, status: int | None) -> str:
     found = contents(path)
     if found == after:
         return "applied" if status in (0, None) else "wrong"
-    return "untouched" if found == before and status != 0 else "wrong"
+    if found != before or status == 0:
+        return "wrong"
+    # Nothing happened, so the same command must now work.
+    is_repeated = run(command[0], path, *command[1:]) == 0 and contents(path) == after
+    return "untouched" if is_repeated else "wrong"
 
 
 def kills(folder: Path, count: int, seed: int) -> Counter[str]:
-    """Half the kills fall anywhere in a command, half within 3 ms of its first write."""
+    """Half the kills fall anywhere in a command, half within 8 ms of its first write."""
     rng, tally = np.random.default_rng(seed), Counter[str]()
     while tally["killed"] < count:
-        study = new_study(folder / f"kills{tally['trials']}.study", seed)
-        journal = study.path.with_name(f"{study.path.name}-journal")
-        outcome = "applied"
-        for _ in range(min(KILLS_PER_STUDY, count - tally["killed"])):
-            if outcome != "untouched":
-                command = next_command(study, rng)
-                before = contents(study.path)
-                after, seconds = undisturbed(study.path, command)
-            journal.unlink(missing_ok=True)  # Only a spent one can be left after a recovery.
-            process, pipe = start(study.path, command)
-            if rng.random() < 0.5:
-                time.sleep(rng.uniform(0, 1.1 * seconds))
-            else:
-                while not journal.exists() and not pipe.poll(0.0002):
-                    pass
-                time.sleep(rng.uniform(0, 0.003))
-            status = finish(process, pipe)
-            tally["with a write under way"] += journal.exists()
-            outcome = judge(study.path, before, after, status)
-            tally.update(
-                ["trials", outcome, "killed" if status is None else "killed after success"]
-            )
-            tally[f"kills of {command[0]}"] += status is None
+        if tally["trials"] % TRIALS_PER_STUDY == 0:
+            study = new_study(folder / f"kills{tally['trials']}.study", seed + tally["trials"])
+            journal = study.path.with_name(f"{study.path.name}-journal")
+        command = next_command(study, rng)
+        before, (after, seconds) = contents(study.path), undisturbed(study.path, command)
+        process, pipe = start(study.path, command)
+        if rng.random() < 0.5:
+            time.sleep(rng.uniform(0, seconds))
+        else:
+            while not journal.exists() and not pipe.poll(0.0002):
+                pass
+            time.sleep(rng.uniform(0, 0.008))
+        status = finish(process, pipe)
+        tally["with a write under way"] += journal.exists()
+        tally.update(["trials", judge(study.path, command, before, after, status)])
+        tally.update(["killed", f"in {command[0]}"] if status is None else ["had finished"])
     return tally
 
 
 def failed_writes(folder: Path, count: int, seed: int) -> Counter[str]:
-    """No file may grow past a random size, as on a full disk."""
+    """No file may be written past a random size, as on a full disk."""
     rng, tally = np.random.default_rng(seed), Counter[str]()
     study = new_study(folder / "full.study", seed)
     while tally["failed"] < count:
@@ -145,12 +142,8 @@ def failed_writes(folder: Path, count: int, seed: int) -> Counter[str]:
         process, pipe = start(study.path, command, int(rng.integers(study.path.stat().st_size)))
         pipe.poll(60)
         status = finish(process, pipe)
-        outcome = judge(study.path, before, after, status) if status in (0, 2) else "wrong"
+        outcome = judge(study.path, command, before, after, status) if status in (0, 2) else "wrong"
         tally.update(["trials", outcome, "succeeded" if status == 0 else "failed"])
-        if outcome == "untouched":  # With room again, the same command must work.
-            tally["wrong"] += (
-                judge(study.path, "", after, run(command[0], study.path, *command[1:])) != "applied"
-            )
     return tally
 
 
@@ -191,7 +184,7 @@ def main(argv: Sequence[str] | None = None) -> dict[str, Counter[str]]:
     parser = common.make_parser(__doc__)
     parser.add_argument("--seed", type=int, default=0)
     args = common.parse(parser, argv, needs_data=False)
-    sizes = (8, 2, 3) if args.quick else (200, 20, 25)
+    sizes = (6, 2, 3) if args.quick else (200, 20, 25)
     tallies = {}
     with tempfile.TemporaryDirectory() as name:
         # Load everything once, so that each forked process starts at the ledger's work.

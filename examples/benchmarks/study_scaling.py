@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -17,7 +18,7 @@ import common
 import numpy as np
 import pandas as pd
 
-from pyro_icebreaker import Study
+from pyro_icebreaker import IcebreakerWarning, Study
 
 COLUMNS = 20
 ROUNDS = 5
@@ -79,7 +80,8 @@ def main(argv: Sequence[str] | None = None) -> pd.DataFrame:
     parser.add_argument("--seed", type=int, default=0)
     args = common.parse(parser, argv, needs_data=False)
     sizes, repeats = ((200, 400), 1) if args.quick else ((10_000, 100_000), 5)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore", IcebreakerWarning)
         small, large = (measure(Path(folder), size, repeats, args.seed) for size in sizes)
     times = pd.DataFrame({"small": small, "large": large}).rename_axis("")
     times["ratio"] = times["large"] / times["small"]

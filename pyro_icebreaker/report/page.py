@@ -51,6 +51,10 @@ def render(study: Study) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    # Within a table, either every amount has its cents or none has.
+    prices = [*snapshot.prices.cost, *snapshot.orders["price"]]
+    has_cents = all(round(p, 2) == p for p in prices) and any(p % 1 for p in prices)
+    environment.filters["aligned"] = "{:,.2f}".format if has_cents else amount
     environment.filters.update(
         amount=amount, number="{:,}".format, percent="{:.0%}".format, picture=_data_address
     )
@@ -77,8 +81,8 @@ def render(study: Study) -> str:
 def _data_address(figure: Figure) -> str:
     buffer = io.BytesIO()
     # Text is left to the browser, whose fonts cover more scripts than matplotlib's.
-    settings = {"svg.fonttype": "none", "svg.hashsalt": "icebreaker"}
-    with matplotlib.rc_context(settings), warnings.catch_warnings():
+    plain_text = matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "icebreaker"})
+    with plain_text, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         figure.savefig(buffer, format="svg", dpi=200, metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -81,6 +81,12 @@ def advise(scored: pd.DataFrame, gain: Gain | None, *, has_target: bool) -> Advi
             "The audit cells are too few to say whether doubling the data would cut the error by "
             f"{WORTHWHILE_GAIN:.0%}. A larger audit share would settle it sooner.",
         )
+    if gain.high < -WORTHWHILE_GAIN:
+        return Advice(
+            "cannot tell",
+            "The error on the audit cells is rising. Look for mistyped values or a change of "
+            "units before buying more.",
+        )
     if has_target:
         return Advice(
             "cannot tell",

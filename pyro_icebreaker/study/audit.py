@@ -17,6 +17,7 @@ from pyro_icebreaker.study.snapshot import PAID, Snapshot, exact_number, money
 
 _LOTTERY_STREAM = 1  # Keeps these draws apart from the strategy's.
 _Z95 = 1.959964
+_LARGEST_ERROR = 4.0  # One mistyped value must not decide the trend.
 
 
 def choose_audit_cells(snapshot: Snapshot, spend: float) -> tuple[pd.DataFrame, float]:
@@ -91,6 +92,7 @@ def scored_audit_cells(snapshot: Snapshot) -> pd.DataFrame:
     fields = ["order", "round", "column_id", "context", "error", "z", "guess_z"]
     fields += ["correct", "guess_correct", "confidence", *(f"in_{c}" for c in COVERAGES)]
     scored = pd.DataFrame(lines, columns=fields).astype(float).sort_values("order")
+    scored["error"] = scored["error"].clip(upper=_LARGEST_ERROR)
     return scored.assign(measured=scored["round"].map(snapshot.rounds["measured"]).astype(float))
 
 

@@ -10,7 +10,12 @@ import pandas as pd
 
 from pyro_icebreaker.errors import IcebreakerError, notice
 from pyro_icebreaker.study import orders, store
-from pyro_icebreaker.study.column_types import column_json, reading_schema, relearn
+from pyro_icebreaker.study.column_types import (
+    column_json,
+    drop_unused_levels,
+    learn_afresh,
+    reading_schema,
+)
 from pyro_icebreaker.study.predictions import erase_levels
 from pyro_icebreaker.study.results import Line, Receipt, as_lines, record, storable
 from pyro_icebreaker.study.snapshot import Snapshot, amount, checked_amount, counted
@@ -115,7 +120,7 @@ def withdraw(db: sqlite3.Connection, rows: Any) -> None:
         db.execute(statement, (store.to_json(row_ids),))
     erased = snapshot.results[snapshot.results["row_id"].isin(row_ids)]
     touched = sorted(set(erased["column_id"].tolist()))
-    relearn(db, touched)
+    drop_unused_levels(db, touched)
     after = Snapshot(db)
     for column, values in erased.groupby("column_id")["value"]:
         erase_levels(db, int(column), set(values) - set(after.columns[column].levels))
@@ -142,7 +147,7 @@ def set_types(db: sqlite3.Connection, schema: SchemaLike, skip: Iterable[Any] = 
                 f"Column {shown(column.name)} is now ignored, but has "
                 f"{counted(waiting, 'open order')}; cancel what the lab has not begun."
             )
-    relearn(db, positions, afresh=True)
+    learn_afresh(db, positions)
     store.forget_fit(db)
     store.log_change(db, f"Declared the type of {listed(given)}")
 

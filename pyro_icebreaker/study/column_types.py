@@ -9,7 +9,7 @@ import pandas as pd
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.study import store
 from pyro_icebreaker.study.snapshot import Snapshot
-from pyro_icebreaker.tables.cells import shown
+from pyro_icebreaker.tables.cells import as_number, shown
 from pyro_icebreaker.tables.inference import infer_schema
 from pyro_icebreaker.tables.schema import Column, Schema
 from pyro_icebreaker.tables.validate import parse_column
@@ -31,17 +31,34 @@ def learn_column(series: pd.Series, declared: Column | None, previous: Column | 
             # However few numbers there are so far, text among them is a typo.
             parse_column(series, replace(previous, declared=False))
         elif any(isinstance(level, str) for level in previous.levels):
+            # The very first result may have been the typo: numbers that follow bring it to light.
+            has_numbers = any(as_number(cell) for cell in series.dropna().unique())
+            if has_numbers and (learned := _infer(series, column)).is_numeric:
+                return learned
             return _with_new_levels(series, column)
     return _infer(series, column)
 
 
-def relearn(db: sqlite3.Connection, columns: Iterable[int], *, afresh: bool = False) -> None:
-    """Learn these columns' types again, from what the ledger holds now."""
+def learn_afresh(db: sqlite3.Connection, columns: Iterable[int]) -> None:
+    """Type these columns by their declarations and values, whatever was learned before."""
     snapshot = Snapshot(db)
     for position in columns:
-        previous = None if afresh else snapshot.columns[position]
-        learned = learn_column(snapshot.series(position), snapshot.declared[position], previous)
+        learned = learn_column(snapshot.series(position), snapshot.declared[position], None)
         save_learned(db, snapshot, position, learned)
+
+
+def drop_unused_levels(db: sqlite3.Connection, columns: Iterable[int]) -> None:
+    """Forget learned levels that no value has any more. Unlike learning, this cannot fail."""
+    snapshot = Snapshot(db)
+    for position in columns:
+        column, declared = snapshot.columns[position], snapshot.declared[position]
+        if column.has_levels:
+            used = {*snapshot.values(position), *(declared.levels if declared else ())}
+            levels = tuple(level for level in column.levels if level in used)
+            is_declared = declared is not None and declared.kind != "unknown"
+            kind = column.kind if levels or is_declared else "unknown"
+            if kind != "binary" or not set(column.levels) <= {0, 1}:  # 0 and 1 come as a pair.
+                save_learned(db, snapshot, position, replace(column, kind=kind, levels=levels))
 
 
 def save_learned(db: sqlite3.Connection, snapshot: Snapshot, position: int, column: Column) -> None:

@@ -143,6 +143,10 @@ class Snapshot:
         values = self.values(column) if values is None else values
         known = pd.notna(values)
         types = set(map(type, values[known]))
+        if str in types and self.columns[column].is_numeric:
+            # Numbers that arrived while the column was taken for text.
+            values = np.array([_number_or_same(value) for value in values], dtype=object)
+            types = set(map(type, values[known]))
         if types <= {int, float} and (self.modelled[column] or int not in types):
             dtype: Any = float
         else:
@@ -214,6 +218,11 @@ def as_list(names: Any) -> list[Any]:
     if isinstance(names, str) or not isinstance(names, Iterable):
         return [names]
     return list(names)
+
+
+def _number_or_same(value: Any) -> Any:
+    is_exact = isinstance(value, str) and not math.isnan(exact_number(value))
+    return exact_number(value) if is_exact else value
 
 
 def _positions(known: list[Any], names: Any, noun: str) -> list[int]:

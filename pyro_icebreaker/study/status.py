@@ -93,7 +93,10 @@ class Status:
 
     def _outlook(self) -> str:
         parts = []
-        if (gain := self.gain) is not None:
+        gain = self.gain
+        if gain is not None and gain.high - gain.low > 1:
+            parts.append("The audit's trend is too noisy to say what more money would gain.")
+        elif gain is not None:
             cost = f", for about {amount(float(f'{gain.cost:.2g}'))}," if gain.cost else ""
             parts.append(
                 f"If the audit's trend holds, doubling the measured cells{cost} changes the "

@@ -31,22 +31,24 @@ def find_surprises(series: pd.Series, column: Column, arrivals: dict[int, str | 
     if len(known) == 0:
         return []
     scale = _even_scale(known)
-    quartiles = np.quantile(known, [0.25, 0.75]) if len(known) >= _FEWEST_VALUES else None
+    quartiles = np.quantile(known, [0.25, 0.75])
+    has_spread = len(known) >= _FEWEST_VALUES and quartiles[0] < quartiles[1]
     from_column = np.zeros(len(values))
-    if quartiles is not None and quartiles[0] < quartiles[1]:
+    if has_spread:
         from_column = _widths_outside(scale(values), *scale(quartiles))
 
     found = []
     for row, stored in arrivals.items():
-        interval = json.loads(stored).get("intervals", {}).get("90") if stored else None
+        interval = json.loads(stored or "{}").get("intervals", {}).get("90")
         from_prediction = None
         if interval and interval[0] < interval[1]:
             # An interval that reaches below 0 has no logarithm.
             own = scale if interval[0] > 0 else np.asarray
             from_prediction = _widths_outside(own(values[row]), *own(np.array(interval)))
-        is_ordinary = quartiles is not None and quartiles[0] < quartiles[1] and from_column[row] < 1
+        # An overconfident model must not raise an alarm over a value usual for its column.
+        is_ordinary = has_spread and from_column[row] < 2
         if from_prediction and from_prediction > _WIDTHS_BEYOND_PREDICTION and not is_ordinary:
-            expected = "{:.3g} to {:.3g} was predicted".format(*interval or ())
+            expected = "{:.3g} to {:.3g} was predicted".format(*interval)
         elif from_column[row] > _RANGES_BEYOND_QUARTILES and from_prediction != 0:
             expected = "half of the column lies from {:.3g} to {:.3g}".format(*quartiles)
         else:

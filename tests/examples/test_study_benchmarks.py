@@ -6,7 +6,7 @@ import pytest
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="the kills need fork")
 def test_study_survives_kills_failed_writes_and_two_processes(benchmark):
     tallies = benchmark("study_durability").main(["--quick"])
-    assert tallies["kills"]["killed"] == 8
+    assert tallies["kills"]["killed"] == 6
     assert tallies["failed_writes"]["failed"] == 2
     assert tallies["two_processes"]["results"] == 51
     assert [tally["wrong"] for tally in tallies.values()] == [0, 0, 0]

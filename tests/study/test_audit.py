@@ -102,6 +102,7 @@ def test_the_gains_interval_holds_the_truth_nine_times_in_ten():
         (0.0, 200, 3, False, "stop"),
         (0.0, 200, 0, False, "cannot tell"),
         (0.0, 200, 3, True, "cannot tell"),
+        (-0.3, 200, 3, False, "cannot tell"),
         (0.25, 2, 3, False, "cannot tell"),
         (0.05, 6, 3, False, "cannot tell"),
     ],

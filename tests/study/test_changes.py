@@ -82,6 +82,12 @@ def test_a_withdrawn_row_stays_out_and_its_cost_stays_in(make):
         study.add(rows="p0")
 
 
+def test_withdrawal_works_whatever_is_left_in_a_column(make, empty):
+    study = make(empty.assign(a=["x", "y", "z", "1", "2"] + [None] * 7))
+    study.withdraw(["p0", "p1"])
+    assert study.schema()["a"].levels == ("1", "2", "z")
+
+
 def test_withdrawn_values_are_nowhere_in_the_file(make, truth, answer, lines, tiny):
     table = truth.copy()
     table.iloc[30:] = np.nan

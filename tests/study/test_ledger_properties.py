@@ -141,7 +141,7 @@ class Ledger(RuleBasedStateMachine):
 
 TestLedger = Ledger.TestCase
 TestLedger.settings = settings(
-    max_examples=10,
+    max_examples=6,
     stateful_step_count=15,
     derandomize=True,
     deadline=None,

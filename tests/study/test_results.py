@@ -121,6 +121,16 @@ def test_a_learned_type_follows_the_values(make, lines):
     assert study.schema()["a"].kind == "real"
 
 
+def test_a_typo_in_a_columns_first_result_does_not_make_it_text_for_good(make, lines):
+    study = make()
+    study.tell(lines(("p0", "a", "5.4x")))
+    with pytest.raises(ib.IcebreakerError, match="row 'p0', column 'a': '5.4x' is not a number"):
+        study.tell(lines(("p1", "a", "5.1"), ("p2", "a", "5.3")))
+    study.tell(lines(("p0", "a", "5.4")), correct=True)
+    study.tell(lines(("p1", "a", "5.1"), ("p2", "a", "5.3")))
+    assert study.table()["a"].dropna().tolist() == [5.4, 5.1, 5.3]
+
+
 def test_a_categorical_dtypes_unseen_levels_are_kept(make, empty, lines):
     stage = pd.Categorical(["II"] + [None] * 11, ["I", "II", "III"], ordered=True)
     study = make(empty.assign(a=stage, b=[True] + [None] * 11))
