@@ -79,14 +79,14 @@ class Status:
         audit, parts = self.audit, []
         if audit.coverage_interval is not None:
             parts.append(
-                f"On {counted(audit.numbers, 'random number')}, each predicted before it was "
+                f"On {counted(audit.numbers, 'numeric audit cell')}, each predicted before it was "
                 f"seen, the error (RMSE) was {audit.rmse:.2f} standard deviations; the column's "
                 f"mean gives {audit.guess_rmse:.2f}. The 90% intervals held {audit.coverage:.0%} "
                 "of them (plausibly {:.0%} to {:.0%}).".format(*audit.coverage_interval)
             )
         if audit.levels:
             parts.append(
-                f"On {counted(audit.levels, 'random text cell')}, {audit.accuracy:.0%} were "
+                f"On {counted(audit.levels, 'text audit cell')}, {audit.accuracy:.0%} were "
                 f"predicted correctly; the commonest level gives {audit.guess_accuracy:.0%}."
             )
         return " ".join(parts) or "No audit cell has a result yet."
