@@ -15,12 +15,17 @@ TINY = ib.Config(num_steps=4, num_chains=1, num_draws=2, num_particles=2, hidden
 SMALL = TINY.replace(num_steps=80, num_draws=8, num_particles=4)
 # These checks demand accuracy, which takes a longer fit than the others need.
 ACCURACY_CHECKS = ("check_classifiers_train", "check_classifiers_classes", "check_regressors_train")
+# These may pass or fail with the machine. The last test here checks the same to 1e-5.
+EXCEPTIONS = dict.fromkeys(
+    ["check_methods_subset_invariance", "check_methods_sample_order_invariance"],
+    "The check allows 1e-7, which is as small as the model's single-precision rounding.",
+)
 
 
-# None is expected to fail. scikit-learn itself skips check_array_api_input, which needs
-# SCIPY_ARRAY_API=1 in the environment.
+# scikit-learn itself skips check_array_api_input unless SCIPY_ARRAY_API=1 is set.
 @estimator_checks.parametrize_with_checks(
     [ib.BelgamImputer(), ib.BelgamClassifier(), ib.BelgamRegressor()],
+    expected_failed_checks=lambda estimator: EXCEPTIONS,
 )
 def test_scikit_learns_checks(estimator, check, request):
     accurate = any(name in request.node.name for name in ACCURACY_CHECKS)

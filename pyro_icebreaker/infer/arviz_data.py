@@ -63,7 +63,7 @@ def to_arviz(export: Export) -> Any:
         "divergences": (("chain",), export.divergences),
     }
     observed, replicates = _checked_columns(export.replicated)
-    groups = {
+    groups: dict[str, Any] = {
         "posterior": xr.Dataset(
             {name: value for name, value in quantities.items() if value[1] is not None},
             sample | {"row": _labels(export.rows), "column": _labels(export.columns)},
