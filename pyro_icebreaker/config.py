@@ -50,7 +50,8 @@ class Config:
         embedding_dim: Length of a column's embedding in the encoder.
         importance_weighted: Whether the bound and the predictions weight their particles.
         input_dropout: Largest share of a minibatch's cells that random masking removes.
-        conditional_weight: β of the paper's conditional objective, used with a target.
+        conditional_weight: β, how far a fit with a target favours predicting it over modelling
+            the features: the paper's Eq. 15, or with importance weights our form of it.
         point_estimate: Optimise the weights instead of sampling them: the partial VAE.
         shared_pass: Whether one traced pass feeds both the guide's step and the kernel's.
         preconditioner: ``"frozen"`` scales steps to the posterior's width and stops adapting
@@ -71,7 +72,7 @@ class Config:
     num_draws: int | None = None
     burn_in: float = 0.35
     batch_size: int = 128
-    num_particles: int = 8
+    num_particles: int | None = None
     latent_dim: int | None = None
     hidden_sizes: tuple[int, ...] | None = None
     network: str = "residual"
@@ -84,14 +85,14 @@ class Config:
     embedding_dim: int = 16
     importance_weighted: bool = True
     input_dropout: float = 0.0
-    conditional_weight: float = 0.0
+    conditional_weight: float | None = None
     point_estimate: bool = False
     shared_pass: bool = True
     preconditioner: str = "frozen"
     step_size: float = 0.4
     friction: float = 0.15
-    temperature: float = 1.0
-    learning_rate: float = 0.003
+    temperature: float = 0.7
+    learning_rate: float = 0.008
     feature_score: str = "information"
     device: str = "cpu"
 
@@ -188,6 +189,8 @@ _PAPER: dict[str, Any] = {
     "preconditioner": "paper",
     "step_size": 0.0003**0.5,
     "friction": 0.1,
+    "learning_rate": 0.003,
+    "temperature": 1.0,
     "feature_score": "eddi",
 }
 _EXPERIMENTS: dict[str, dict[str, Any]] = {

@@ -157,7 +157,9 @@ class _Search:
         # From the back of the queue, since its front is completed in this round.
         for row in unlabelled[::-1][: int(share * basket.money_left / label_cost)]:
             before = basket.held[row].copy()
-            if basket.add(row, [target], gain, f"looks for rows with an unusual {name} to complete"):
+            if basket.add(
+                row, [target], gain, f"looks for rows with an unusual {name} to complete"
+            ):
                 self.tally.add(row, before, basket.held[row])
 
     def _best_leverage(self, shares: np.ndarray) -> np.ndarray:

@@ -126,7 +126,9 @@ class Tally:
     rare class or an unusual value is worth several ordinary rows.
     """
 
-    def __init__(self, goal: Goal, held: np.ndarray, target: int | None, scores: np.ndarray) -> None:
+    def __init__(
+        self, goal: Goal, held: np.ndarray, target: int | None, scores: np.ndarray
+    ) -> None:
         self.goal, self.target, self.scores = goal, target, scores
         self.counts = (held.T.astype(np.float32) @ held.astype(np.float32)).astype(float)
         self._known = ~np.isnan(scores[:, 0])
@@ -137,7 +139,9 @@ class Tally:
         self.worth = self._next_row(self.counts, goal.importance)
 
     @staticmethod
-    def _next_row(count: np.ndarray, importance: np.ndarray, step: np.ndarray | int = 1) -> np.ndarray:
+    def _next_row(
+        count: np.ndarray, importance: np.ndarray, step: np.ndarray | int = 1
+    ) -> np.ndarray:
         return importance * (1 / (PRIOR_ROWS + count) - 1 / (PRIOR_ROWS + count + step))
 
     def leverage(self, rows: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-CLIMB_STEP = 0.06
+CLIMB_STEP = 0.07
 MAX_MOMENTUM = 6.0  # Standard deviations: out of a healthy chain's reach.
 
 
@@ -20,7 +20,8 @@ class Dynamics:
     adapting. With ``"frozen"``, the first half of the warm-up climbs like that. Then
     G = ε / sqrt(V + floor): in equilibrium V is the curvature, so ε is in units of each
     coordinate's conditional standard deviation. V is fixed after the warm-up, and B is the heat
-    that gradient noise brings, measured from the change between successive gradients.
+    that gradient noise brings, measured from the change between successive gradients. B is
+    diagonal and the noise need not be, so G is capped to keep B within ``noise_share`` of all heat.
 
     A chain whose gradient is not finite returns to its last good position and halves its step.
     """
@@ -35,16 +36,18 @@ class Dynamics:
         temperature: float,
         preconditioner: str,
         floor: float,
+        noise_share: float,
         generator: torch.Generator | None = None,
     ) -> None:
         self.warmup_steps, self.step_size, self.friction = warmup_steps, step_size, friction
         self.temperature, self.floor, self.generator = temperature, floor, generator
+        self.noise_share = noise_share
         self.as_printed = preconditioner == "paper"
         self.num_steps = 0
         self.momentum = torch.zeros_like(position)
         self.divergences = position.new_zeros(len(position), dtype=torch.long)
         self._caution = position.new_ones(len(position), 1)
-        self._last_good = position
+        self._last_good, self._reach = position, torch.ones_like(position)
         self._last_gradient = self._squares = self._jitter = torch.zeros_like(position)
         self._gain = self._kick = torch.zeros_like(position)
 
@@ -83,7 +86,9 @@ class Dynamics:
             rate = 0.01
         else:
             rate = 0.1 if climbing else min(0.1, 8 / max(self.warmup_steps, 1))
-        rate = max(rate, 1 / (self.num_steps + 1))
+        if self.num_steps == 0:
+            # A chain that starts on a mode has no gradient, which must not mean a huge step.
+            self._squares = gradient.square() + 1
         self._squares = self._squares.lerp(gradient.square(), rate)
         heat = 2 * self.friction * self.temperature
         if self.as_printed:
@@ -93,9 +98,11 @@ class Dynamics:
         self._jitter = self._jitter.lerp((gradient - self._last_gradient).square() / 2, rate)
         curvature = self._squares / self.temperature + self.floor
         if climbing:
-            # Strides grow with the position, so that a distant mode is reached in time.
-            gain = CLIMB_STEP * (position.abs().clamp_min(1) * curvature.rsqrt()).sqrt()
+            # Strides grow with the distance covered, so that a far mode is reached in time.
+            self._reach = self._reach.maximum(position.abs())
+            gain = CLIMB_STEP * (self._reach * curvature.rsqrt()).sqrt()
         else:
             gain = self.step_size * curvature.rsqrt()
+            gain = gain.minimum((self.noise_share * heat / self._jitter).sqrt())
         self._gain = self._caution * gain
         self._kick = (heat - self._gain.square() * self._jitter).clamp_min(0).sqrt()

@@ -41,8 +41,8 @@ def fit(
     cells = Cells.parse(table, schema)
     codec = Codec.learn(cells, schema, config.warp, config.device)
     started = cells.measured.any(1)
-    config = sized(config, int(started.sum()), len(codec.names), int(cells.measured.sum()))
-    belgam = Belgam(codec, config, None if target is None else codec.position(target))
+    position = None if target is None else codec.position(target)
+    belgam = Belgam(codec, sized(config, cells.measured[started], position), position)
     if started.any():
         draws = run_chains(belgam, codec.encode(cells[started]), int(seed))
     else:

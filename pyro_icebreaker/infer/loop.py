@@ -15,7 +15,7 @@ from torch import Tensor
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.infer.dynamics import Dynamics
 from pyro_icebreaker.infer.isolation import isolated
-from pyro_icebreaker.infer.objectives import ConditionalBound, RowBound
+from pyro_icebreaker.infer.objectives import ConditionalBound, PredictiveBound, RowBound
 from pyro_icebreaker.model.batch import Batch
 from pyro_icebreaker.model.belgam import Belgam
 
@@ -74,15 +74,16 @@ def run_chains(belgam: Belgam, data: Batch, seed: int) -> Draws:
         temperature=config.temperature,
         preconditioner=config.preconditioner,
         floor=0.5,  # A weight's curvature is at least its prior's, which is 1.
+        noise_share=0.4,
         generator=generator,
     )
     objective = _objective(belgam)
-    model = partial(belgam.model, num_chains=config.num_chains, num_particles=config.num_particles)
+    model = partial(belgam.model, num_chains=config.num_chains, num_particles=belgam.num_particles)
 
     def guide(batch: Batch) -> None:
         noise = _mirrored_noise(belgam, len(batch), generator)
         at = pyro.param("decoder", position) if config.point_estimate else position
-        belgam.guide(batch, at, pyro.param("encoder", initial_encoder), config.num_particles, noise)
+        belgam.guide(batch, at, pyro.param("encoder", initial_encoder), belgam.num_particles, noise)
 
     with isolated(), torch.inference_mode(False), torch.enable_grad():
         svi = SVI(model, guide, PyroOptim(_Adam, {"lr": config.learning_rate}), objective)
@@ -141,10 +142,10 @@ def _initial_state(belgam: Belgam, generator: torch.Generator) -> tuple[Tensor, 
 def _objective(belgam: Belgam) -> RowBound:
     config, codec = belgam.config, belgam.codec
     prior_weight = 0.0 if config.point_estimate else 1.0
-    if belgam.target is None or config.conditional_weight == 0:
+    if belgam.target is None or not config.conditional_weight:
         return RowBound(config.importance_weighted, prior_weight)
-    return ConditionalBound(
-        config.importance_weighted,
+    kind = PredictiveBound if config.importance_weighted else ConditionalBound
+    return kind(
         prior_weight,
         config.conditional_weight,
         codec.tensor(codec.output_columns == belgam.target),
@@ -155,9 +156,9 @@ def _objective(belgam: Belgam) -> RowBound:
 def _mirrored_noise(belgam: Belgam, num_rows: int, generator: torch.Generator) -> Tensor:
     """``[chain, row, particle, latent]`` in mirrored pairs, which cancels most gradient noise."""
     config = belgam.config
-    shape = (config.num_chains, num_rows, (config.num_particles + 1) // 2, belgam.latent_dim)
+    shape = (config.num_chains, num_rows, (belgam.num_particles + 1) // 2, belgam.latent_dim)
     half = torch.randn(shape, generator=generator).to(config.device)
-    return torch.cat([half, -half], 2)[:, :, : config.num_particles]
+    return torch.cat([half, -half], 2)[:, :, : belgam.num_particles]
 
 
 def _minibatches(belgam: Belgam, data: Batch, generator: torch.Generator) -> Iterator[Batch]:

@@ -88,13 +88,12 @@ class ConditionalBound(RowBound):
 
     def __init__(
         self,
-        importance_weighted: bool,
         prior_weight: float,
         beta: float,
         target_outputs: Tensor,
         target_categorical: Tensor,
     ) -> None:
-        super().__init__(importance_weighted, prior_weight * (1 - beta))
+        super().__init__(False, prior_weight * (1 - beta))
         self.beta, self.outputs, self.categorical = beta, target_outputs, target_categorical
 
     def row_terms(self, model: Program, guide: Program, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -108,3 +107,35 @@ class ConditionalBound(RowBound):
         conditional = _log_prob(target_trace, "cells", "categories").mean(-1) - divergence
         joint = self._bound(model_trace, without_target)
         return self.beta * conditional + (1 - self.beta) * joint, _log_prior(model_trace)
+
+
+class PredictiveBound(RowBound):
+    """log p(y | x) + (1 - β) log p(x): a fit that puts the target first.
+
+    Both terms come from one set of particles, which the guide proposes without seeing the
+    target, as at prediction time: p(x) ≈ mean w and p(x, y) ≈ mean w p(y | z). The target and
+    the prior keep their full weight, so only what is learned about the features is tempered.
+    """
+
+    def __init__(
+        self, prior_weight: float, beta: float, target_outputs: Tensor, target_categorical: Tensor
+    ) -> None:
+        super().__init__(True, prior_weight)
+        self.beta, self.outputs, self.categorical = beta, target_outputs, target_categorical
+
+    def row_terms(self, model: Program, guide: Program, batch: Batch) -> tuple[Tensor, Tensor]:
+        features = batch.keeping(~self.outputs, ~self.categorical)
+        guide_trace = poutine.trace(guide).get_trace(features)
+        model_trace = poutine.trace(poutine.replay(model, trace=guide_trace)).get_trace(batch)
+        joint = _log_prob(model_trace, "z") - _log_prob(guide_trace, "z")
+        target = torch.zeros_like(joint)
+        is_target = {"cells": batch.mask & ~features.mask, "categories": self.categorical[None]}
+        for name in ("cells", "categories"):
+            if site := model_trace.nodes.get(name):
+                per_cell = site["fn"].log_prob(site["value"])
+                joint = joint + per_cell.sum(-1)
+                target = target + (per_cell * is_target[name][:, None, : per_cell.shape[-1]]).sum(
+                    -1
+                )
+        rows = joint.logsumexp(-1) - self.beta * (joint - target).logsumexp(-1)
+        return rows - (1 - self.beta) * math.log(joint.shape[-1]), _log_prior(model_trace)

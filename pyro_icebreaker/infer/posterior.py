@@ -158,7 +158,7 @@ class Posterior:
 
         Its sites are ``weights``, ``noise``, ``z``, ``location``, ``cells`` and ``categories``.
         """
-        self._belgam.model(batch, len(self._predictor), self.config.num_particles, predict=True)
+        self._belgam.model(batch, len(self._predictor), self._belgam.num_particles, predict=True)
 
     def guide(self, batch: Batch) -> None:
         """The Pyro guide: the kept draws of the weights, and each one's encoder for ``z``.
@@ -167,7 +167,7 @@ class Posterior:
         :meth:`traces` has them.
         """
         predictor = self._predictor
-        self._belgam.guide(batch, predictor.position, predictor.encoder, self.config.num_particles)
+        self._belgam.guide(batch, predictor.position, predictor.encoder, self._belgam.num_particles)
 
     def traces(self, table: pd.DataFrame) -> Traces:
         """Posterior predictive traces of all rows at once, with their importance weights."""

@@ -108,7 +108,9 @@ class SGHMC(MCMCKernel):
 
         position = torch.cat([value.detach().flatten() for value in params.values()])[None]
         if self._dynamics is None:
-            self._dynamics = Dynamics(position, self._warmup_steps, floor=1e-12, **self._settings)
+            self._dynamics = Dynamics(
+                position, self._warmup_steps, floor=1e-12, noise_share=0.1, **self._settings
+            )
         for _ in range(self.num_steps):
             leaf = position.detach().requires_grad_()
             with torch.enable_grad():

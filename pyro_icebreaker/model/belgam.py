@@ -17,7 +17,7 @@ from pyro_icebreaker.model.encoder import Proposal, SetNetwork, balanced_noise, 
 from pyro_icebreaker.model.likelihoods import LOGISTIC_SD, Categories, Measurement, Noise
 
 # noise scale = floor + exp(log median + shared sd * shared + own sd * own), per column.
-NOISE_FLOOR, NOISE_LOG_MEDIAN, NOISE_SHARED_SD, NOISE_OWN_SD = 0.08, -0.9, 0.5, 0.6
+NOISE_FLOOR, NOISE_LOG_MEDIAN, NOISE_SHARED_SD, NOISE_OWN_SD = 0.08, -1.0, 0.5, 0.6
 
 
 class Belgam:
@@ -30,7 +30,9 @@ class Belgam:
     def __init__(self, codec: Codec, config: Config, target: int | None = None) -> None:
         assert config.latent_dim is not None and config.hidden_sizes is not None
         self.codec, self.config, self.target = codec, config, target
+        assert config.num_particles is not None
         self.latent_dim = latent_dim = config.latent_dim
+        self.num_particles = config.num_particles
         self.noise = Noise(config.noise)
         outputs, device = codec.num_outputs, config.device
         self.decoder: Decoder
@@ -126,10 +128,12 @@ class Belgam:
         num_particles: int = 1,
         noise: Tensor | None = None,
     ) -> Proposal:
-        """q(z | row) of every chain. No gradient reaches the weights through it."""
+        """q(z | row) of every chain."""
         if self.set_network.alone:
             return Proposal(*self.set_network(encoder, batch, None), None, num_particles, noise)
-        with torch.no_grad():
+        # The joint's gradient needs no path through the guide; that of p(y | x) is noisy without.
+        pathwise = self.target is not None and bool(self.config.conditional_weight)
+        with torch.set_grad_enabled(pathwise and torch.is_grad_enabled()):
             decode = partial(self.decoder, position[:, : self.num_weights])
             loc, root = pool_factors(batch, decode, self.scale_at(position), self._probes)
             mean = (loc @ root).squeeze(2)

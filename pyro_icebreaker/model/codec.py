@@ -138,6 +138,7 @@ class Codec:
         value, slack = lower.copy(), np.zeros(shape)
         wide = upper > lower
         value[wide], slack[wide] = _gaussian_stand_in(lower[wide], upper[wide])
+        slack *= 2  # Intervals that agree say less than their stand-ins, so propose wider.
         return Batch(
             *map(self.tensor, (mask, lower, upper - lower, value, slack, level)),
             index=self.tensor(index) if slotted else None,

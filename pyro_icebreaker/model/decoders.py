@@ -15,15 +15,11 @@ from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.model.batch import Batch
 
 # Prior standard deviations of the residual decoder, on the latent scale of the columns.
-BIAS_SD = 0.5
-LINEAR_SD = 0.65
-NETWORK_SD = 0.6
-SLOPE_SD = 2.0
-RELEVANCE_SD = 0.4
-COLUMN_SD = 0.3
-COMMON_SD = 0.2
-DECAY = 0.5
-TARGET_MAIN, TARGET_OTHER = 1.0, 1.0
+BIAS_SD, LINEAR_SD, NETWORK_SD, SLOPE_SD, COMMON_SD = 0.5, 0.55, 0.75, 2.8, 0.2
+RELEVANCE_SD, COLUMN_SD = 0.4, 0.3  # Of the logarithms of the relevances and the gains.
+DECAY = 0.5  # Factor k is expected to matter as k ** -DECAY.
+# A target leans on the first factor, so features are expected to share something with it.
+TARGET_MAIN, TARGET_OTHER = 2.5, 0.6
 
 
 class Layout:

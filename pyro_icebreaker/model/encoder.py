@@ -11,8 +11,8 @@ from pyro_icebreaker.model.batch import Batch
 from pyro_icebreaker.model.decoders import Layout
 from pyro_icebreaker.model.likelihoods import FullyBatched
 
-RESIDUAL_SHARE = 0.6
-CORRECTION = 0.3
+RESIDUAL_SHARE = 0.8  # Of what the linearised decoder misses, counted as noise in a factor.
+CORRECTION = 0.3  # Damps the network's change to the pooled factors.
 
 
 class Proposal(FullyBatched):

@@ -7,7 +7,7 @@ exact. It is learned from bought values alone.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import boxcox, inv_boxcox, ndtr, ndtri
+from scipy.special import boxcox, inv_boxcox, ndtr, ndtri, stdtrit
 
 # Share of the map that follows smoothed normal scores; the rest keeps linear relations linear.
 NORMAL_SCORE_SHARE = 0.7
@@ -55,16 +55,12 @@ def learn_warp(values: np.ndarray, censor: np.ndarray, positive: bool) -> Warp:
         knots, latents = np.array([low]), np.zeros(1)
         slopes = np.full(2, 1 / _guess_spread(low, count))
         slopes[0] *= low if positive else 1.0
-        stretch, margin = 0.6, 0.0
+        degrees, margin = 2, 0.0
     else:
         knots, latents = _body(values, positive)
         slopes = _end_slopes(knots, latents, positive)
-        # Few values say little about the scale, so their tails are heavier.
-        stretch = min(2.0, 0.5 + count / 10)
-        margin = values.std() * min(2.0, count / 20)
-    # Beyond the data, latent = end + stretch * log(1 + slope * distance / stretch): with
-    # logistic noise that gives polynomial tails in original units.
-    below, above = stretch * np.expm1(TAIL_STEPS / stretch) / slopes[:, None]
+        degrees, margin = count - 1, values.std() * min(2.0, count / 20)
+    below, above = (_tail(abs(latents[end]), degrees) / slopes[end] for end in (0, -1))
     lower = low * np.exp(-np.minimum(below, 30.0)) if positive else low - below
     knots = np.concatenate([lower[::-1], knots, high + above])
     latents = np.concatenate([latents[0] - TAIL_STEPS[::-1], latents, latents[-1] + TAIL_STEPS])
@@ -82,6 +78,16 @@ def with_mass_below(warp: Warp, share: float, edge: float) -> Warp:
     values = np.append(edge, warp.values[kept] + edge)
     distinct = np.append(True, np.diff(values) > 0)
     return Warp(values[distinct], np.append(start, latents[kept])[distinct], plausible)
+
+
+def _tail(end: float, degrees: int) -> np.ndarray:
+    """How far beyond the data each of ``end + TAIL_STEPS`` lies, at a slope of 1.
+
+    Few values say little about the scale, so their tails are Student's. With many, the tails
+    still grow exponentially, which makes those of logistic noise polynomial.
+    """
+    student = -stdtrit(degrees, ndtr(-np.minimum(end + np.append(0, TAIL_STEPS), 8.0)))
+    return np.maximum(student[1:] - student[0], 2 * np.expm1(TAIL_STEPS / 2))
 
 
 def _guess_spread(value: float, count: int) -> float:

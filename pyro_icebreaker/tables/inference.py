@@ -60,7 +60,9 @@ def infer_schema(table: pd.DataFrame, schema: SchemaLike = None, *, target: Any 
         given[name] = column if column.name == name else replace(column, name=name)
 
     units = table.attrs.get("units", {})  # from a file's row of units
-    undeclared = [name for name in table.columns if name not in given or given[name].kind == "unknown"]
+    undeclared = [
+        name for name in table.columns if name not in given or given[name].kind == "unknown"
+    ]
     ratings = _rating_scale(table[undeclared])
     columns = []
     unmodelled = []

@@ -1,0 +1,84 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.stats import norm
+
+import pyro_icebreaker as ib
+from pyro_icebreaker.acquire.scores import joint_feature_score
+
+NAN = np.nan
+
+
+def normal_points(count, spread):
+    points = norm.ppf((np.arange(count) + 0.5) / count)
+    return spread * points / points.std()
+
+
+@pytest.fixture(scope="module")
+def uncertain(linear_gaussian):
+    """The biases of b and y are unknown, with variances 0.25 and 0.16."""
+    biases = [(0, b, 0, y) for b in normal_points(14, 0.5) for y in normal_points(14, 0.4)]
+    return linear_gaussian.build(biases)
+
+
+@pytest.mark.parametrize("row, known", [([NAN] * 4, []), ([1.2, NAN, NAN, NAN], [0])])
+def test_training_scores_match_their_closed_forms(linear_gaussian, uncertain, row, known):
+    within = linear_gaussian.given(known)[np.ix_([1, 3], [1, 3])]
+    total = within + np.diag([0.25, 0.16])
+    about_b = 0.5 * np.log(total[0, 0] / within[0, 0])
+    about_both = 0.5 * np.log(np.linalg.det(total) / np.linalg.det(within))
+    table = linear_gaussian.rows(row)
+    r_i, r_p, r_c = (ib.cell_scores(uncertain, table, a).loc[0] for a in (0, 1, 0.5))
+    assert r_i["b"] == pytest.approx(about_b, rel=0.04)
+    assert r_i["junk"] == pytest.approx(0, abs=1e-4)
+    assert r_p["b"] == pytest.approx(about_both - about_b, rel=0.05)
+    assert r_c["b"] == pytest.approx(about_both / 2, rel=0.04)  # Eq. 27
+    assert r_i.isna().tolist() == table.loc[0].notna().tolist()
+
+
+def test_with_the_target_known_the_score_is_about_the_weights(linear_gaussian, uncertain):
+    table = linear_gaussian.rows([NAN, NAN, NAN, 0.3])
+    pd.testing.assert_frame_equal(*(ib.cell_scores(uncertain, table, a) for a in (0, 0.6)))
+    assert ib.feature_scores(uncertain, table).isna().all(axis=None)
+
+
+@pytest.mark.parametrize(
+    "settings, tolerance",
+    [({}, 0.02), ({"importance_weighted": False, "feature_score": "eddi"}, 0.05)],
+    ids=["information", "eddi"],
+)
+def test_feature_scores_match_the_closed_form(linear_gaussian, settings, tolerance):
+    posterior = linear_gaussian.build(np.zeros((32, 4)), **settings)
+    table = linear_gaussian.rows(*[[NAN, -0.7, NAN, NAN]] * 40)
+    scores = ib.feature_scores(posterior, table).mean()
+    exact = 0.5 * np.log(linear_gaussian.given([1])[3, 3] / linear_gaussian.given([0, 1])[3, 3])
+    assert exact > 0.2 and scores["a"] == pytest.approx(exact, abs=tolerance)
+    assert scores["junk"] == pytest.approx(0, abs=1e-3)
+    assert scores[["b", "y"]].isna().all()
+
+
+def test_joint_score_matches_the_closed_form(linear_gaussian):
+    posterior = linear_gaussian.build(np.zeros((32, 4)))
+    exact = 0.5 * np.log(linear_gaussian.covariance[3, 3] / linear_gaussian.given([0, 1])[3, 3])
+    score = joint_feature_score(posterior, linear_gaussian.rows([NAN] * 4), ["a", "b"])
+    assert score[0] == pytest.approx(exact, abs=0.03)
+
+
+@pytest.mark.parametrize("target", ["real", "site"])
+def test_a_fitted_noise_feature_scores_near_zero(mixed, target):
+    table = mixed.whole.assign(junk=np.random.default_rng(1).normal(size=120))
+    posterior = ib.fit(table, target, mixed.schema, ib.Config(num_draws=32))
+    blank = table.head(1).mask(np.ones((1, 8), dtype=bool))
+    scores = ib.feature_scores(posterior, blank).iloc[0]
+    assert scores["junk"] < 0.02 < 0.15 < scores.drop(["junk", target]).min()
+    assert (ib.cell_scores(posterior, blank, 1.0) >= 0).all(axis=None)
+
+
+def test_a_column_with_few_values_is_worth_more(mixed):
+    table = mixed.whole.assign(real=mixed.whole["real"].head(4))
+    posterior = ib.fit(table, schema=mixed.schema, config=ib.Config(num_draws=32))
+    assert ib.cell_scores(posterior, pd.DataFrame({"real": [NAN]})).iloc[0].idxmax() == "real"
+    with pytest.raises(ib.IcebreakerError, match="needs a target"):
+        ib.feature_scores(posterior, table)
+    with pytest.raises(ib.IcebreakerError, match="between 0 and 1"):
+        ib.cell_scores(posterior, table, 2)

@@ -1,0 +1,69 @@
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy.stats import multivariate_normal, norm
+
+from pyro_icebreaker.infer.objectives import ConditionalBound, RowBound
+
+CHAINS = 400  # copies of one weight draw, to average the bound's noise
+
+
+def setup(linear_gaussian, miss):
+    """Six sparse rows, and the programs with a guide that is `miss` away from the posterior."""
+    rng = np.random.default_rng(0)
+    values = rng.multivariate_normal(np.zeros(4), linear_gaussian.covariance, 6)
+    table = pd.DataFrame(values, columns=linear_gaussian.rows().columns)
+    table = table.mask(np.eye(6, 4, dtype=bool))
+    posterior = linear_gaussian.build(np.zeros((CHAINS, 4)))
+    belgam, predictor = posterior._belgam, posterior._predictor
+    encoder = predictor.encoder.clone()
+    encoder[:, -4:] = miss
+    generator = torch.Generator().manual_seed(0)
+
+    def guide(batch):
+        noise = torch.randn(CHAINS, len(batch), 8, 2, generator=generator)
+        belgam.guide(batch, predictor.position, encoder, 8, noise)
+
+    model = partial(belgam.model, num_chains=CHAINS, num_particles=8)
+    return table, posterior.encode(table), model, guide, predictor.position[0]
+
+
+def evidence(table, covariance):
+    rows = zip(table.to_numpy(), table.notna().to_numpy(), strict=True)
+    return sum(multivariate_normal(cov=covariance[k][:, k]).logpdf(row[k]) for row, k in rows)
+
+
+def subsampled_bound(objective, model, guide, batch):
+    bounds = []
+    for rows in combinations(range(6), 2):
+        objective.loss(model, guide, batch.take(torch.tensor(rows)))
+        bounds.append(objective.bound.mean().item())
+    return np.mean(bounds)
+
+
+def test_with_an_exact_guide_the_loss_is_the_log_joint(linear_gaussian):
+    table, batch, model, guide, weights = setup(linear_gaussian, miss=0.0)
+    exact = evidence(table, linear_gaussian.covariance)
+    assert subsampled_bound(RowBound(True), model, guide, batch) == pytest.approx(exact, abs=1e-3)
+    log_joint = -RowBound(True).loss(model, guide, batch) / CHAINS
+    assert log_joint == pytest.approx(exact + norm.logpdf(weights).sum(), abs=1e-3)
+
+
+def test_with_a_poor_guide_the_subsampled_bound_stays_below_the_evidence(linear_gaussian):
+    table, batch, model, guide, _ = setup(linear_gaussian, miss=0.5)
+    plain, weighted = (subsampled_bound(RowBound(w), model, guide, batch) for w in (False, True))
+    assert plain + 1 < weighted < evidence(table, linear_gaussian.covariance) - 0.1
+
+
+def test_the_conditional_bound_is_equation_15(linear_gaussian):
+    table, batch, model, guide, weights = setup(linear_gaussian, miss=0.0)
+    joint = evidence(table, linear_gaussian.covariance)
+    features = evidence(table.assign(y=np.nan), linear_gaussian.covariance)
+    is_target = torch.tensor([False, False, False, True])
+    objective = ConditionalBound(1.0, 0.6, is_target, torch.zeros(0, dtype=torch.bool))
+    expected = 0.6 * (joint - features) + 0.4 * (features + norm.logpdf(weights).sum())
+    assert -objective.loss(model, guide, batch) / CHAINS == pytest.approx(expected, abs=0.06)

@@ -1,0 +1,109 @@
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from pyro.infer import MCMC
+
+import pyro_icebreaker as ib
+from pyro_icebreaker.infer.dynamics import Dynamics
+
+COPIES = 60  # of each problem in one model, which is cheaper than a longer chain
+
+
+def run(model, num_samples, warmup_steps=400, **settings):
+    with pyro.poutine.seed(rng_seed=0):
+        kernel = ib.SGHMC(model, **settings)
+        mcmc = MCMC(kernel, num_samples, warmup_steps, disable_progbar=True)
+        mcmc.run()
+    return mcmc.get_samples()
+
+
+def regression(num_rows):
+    """Correlated predictors, unit noise and a N(0, 3²) prior, with the exact posterior."""
+    rng = np.random.default_rng(0)
+    x = rng.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], num_rows)
+    y = x @ [2.0, -1.0] + rng.normal(size=num_rows)
+    covariance = np.linalg.inv(x.T @ x + np.eye(2) / 9)
+    return torch.tensor(x).float(), torch.tensor(y).float(), covariance @ x.T @ y, covariance
+
+
+@pytest.mark.parametrize("batch_size", [None, 50], ids=["all rows", "minibatches"])
+def test_recovers_a_correlated_conjugate_posterior(batch_size):
+    x, y, mean, covariance = regression(200)
+
+    def model():
+        slopes = pyro.sample("slopes", dist.Normal(torch.zeros(COPIES, 2), 3.0).to_event(2))
+        with pyro.plate("rows", len(y), subsample_size=batch_size) as rows:
+            pyro.sample("y", dist.Normal(x[rows] @ slopes.T, 1.0).to_event(1), obs=y[rows, None])
+
+    draws = run(model, 2000)["slopes"].flatten(0, 1).numpy()
+    spread = np.sqrt(np.diag(covariance))
+    np.testing.assert_allclose(draws.mean(0), mean, atol=0.1 * spread[0])
+    np.testing.assert_allclose(draws.std(0), spread, rtol=0.1)
+    assert np.corrcoef(draws.T)[0, 1] == pytest.approx(covariance[0, 1] / spread.prod(), abs=0.06)
+
+
+def test_recovers_constrained_and_distant_latents():
+    def model():
+        with pyro.plate("copies", COPIES):
+            rate = pyro.sample("rate", dist.Gamma(2.0, 1.0))
+            pyro.sample("count", dist.Poisson(rate), obs=torch.tensor(1.0))
+            level = pyro.sample("level", dist.Normal(0.0, 100.0))
+            pyro.sample("reading", dist.Normal(level, 0.5), obs=torch.tensor(60.0))
+
+    draws = run(model, 400, warmup_steps=600)
+    for name, mean, spread in [("rate", 1.5, 3**0.5 / 2), ("level", 60.0, 0.5)]:
+        assert draws[name].mean() == pytest.approx(mean, abs=0.1 * spread)
+        assert draws[name].std() == pytest.approx(spread, rel=0.1)
+
+
+def simulate(gradient, num_steps, **changes):
+    generator = torch.Generator().manual_seed(0)
+    settings = {"step_size": 0.4, "friction": 0.15, "temperature": 1.0, "floor": 1e-9}
+    settings |= {"noise_share": 0.4}
+    position = torch.zeros(2, 2000)
+    settings = {"preconditioner": "frozen"} | settings | changes
+    dynamics = Dynamics(position, 200, generator=generator, **settings)
+    for step in range(num_steps):
+        position = dynamics.update(position, gradient(position, step, generator))
+    return position, dynamics
+
+
+@pytest.mark.parametrize(
+    "changes, gradient_noise, variance",
+    [
+        ({}, 0.0, 0.01),
+        ({}, 20.0, 0.01),
+        ({"temperature": 0.5}, 0.0, 0.005),
+        ({"preconditioner": "paper", "step_size": 0.0003**0.5, "friction": 0.1}, 0.0, 0.01),
+    ],
+)
+def test_the_update_has_the_right_stationary_spread(changes, gradient_noise, variance):
+    def gradient(position, step, generator):
+        return 100 * position + gradient_noise * torch.randn(position.shape, generator=generator)
+
+    position, _ = simulate(gradient, 700, **changes)
+    assert position.std() == pytest.approx(variance**0.5, rel=0.1)
+
+
+def test_a_diverging_chain_recovers_alone():
+    def gradient(position, step, generator):
+        return position + torch.tensor([[np.nan if step == 250 else 0.0], [0.0]])
+
+    position, dynamics = simulate(gradient, 400)
+    assert dynamics.divergences.tolist() == [1, 0]
+    np.testing.assert_allclose(position.std(1), 1, rtol=0.1)
+
+
+def test_models_it_cannot_sample_are_refused():
+    def local():
+        with pyro.plate("rows", 10, subsample_size=2):
+            pyro.sample("z", dist.Normal(0.0, 1.0))
+
+    with pytest.raises(ib.IcebreakerError, match="'z' lies in a subsampled plate"):
+        run(local, 1)
+    with pytest.raises(ib.IcebreakerError, match="'coin' is discrete"):
+        run(lambda: pyro.sample("coin", dist.Bernoulli(0.5)), 1)
+    with pytest.raises(ib.IcebreakerError, match="SGHMC's step_size"):
+        ib.SGHMC(local, step_size=-1)
