@@ -6,12 +6,10 @@ from collections import deque
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
-from pyro_icebreaker.acquire import pairs
 from pyro_icebreaker.acquire.basket import Basket
 from pyro_icebreaker.acquire.bundles import Bundle, best_bundles
-from pyro_icebreaker.acquire.pairs import Goal, Tally, target_scores
+from pyro_icebreaker.acquire.pairs import Goal, Tally, class_scores
 from pyro_icebreaker.acquire.strategy import Situation, Strategy
 
 # New rows on offer at a time. Choosing among all would select on what can be measured in them.
@@ -19,8 +17,9 @@ NEW_ROWS_WITH_TARGET, NEW_ROWS_WITHOUT = 1, 4
 SHORTLIST = 12  # Started rows that are valued afresh for each bundle...
 REFRESH_EVERY = 16  # ...and how many bundles pass before all of them are.
 MAX_STARTED_CELLS = 2**15
-SCREENING = 1.0
 MAX_SCREENING_SHARE = 0.35
+# Until this many classes are known, one class is taken to be rare.
+MIN_LABELS, ASSUMED_SHARES = 15, np.array([0.2, 0.8])
 
 
 class Auto(Strategy):
@@ -33,30 +32,47 @@ class Auto(Strategy):
         basket, target = Basket(situation), situation.target_position
         if not basket.buyable.any():
             return basket.to_frame()
-        tally = _tally(situation)
+        classes = _classes(situation)
+        tally = Tally(_goal(situation), situation.held, target, class_scores(classes))
         order = order[basket.buyable[order].any(1)]
         started = basket.held[order].any(1)
         if target is not None:
             # Rows that hold only free columns wait their turn, as empty ones do.
             started = basket.held[order][:, situation.prices.cost > 0].any(1)
         search = _Search(situation, basket, tally, order[started], order[~started])
-        if target is not None and situation.rounds_left != 1:
-            search.screen()
+        if _has_classes(situation) and situation.rounds_left != 1:
+            search.screen(np.bincount(classes[classes >= 0], minlength=2))
         search.spend()
         return basket.to_frame()
 
 
-def _tally(situation: Situation) -> Tally:
-    table, target = situation.table, situation.target_position
-    scores = np.full((len(table), 1), np.nan)
+def _goal(situation: Situation) -> Goal:
+    table = situation.table
     if (table.notna().sum(axis="columns") >= 2).sum() < 3:
-        goal = Goal.before_data(table.shape[1], target)
-    else:
-        posterior = situation.fit()
-        goal = Goal.from_posterior(posterior)
-        if target is not None:
-            scores = target_scores(posterior, posterior._parse(table))
-    return Tally(goal, situation.held, target, scores)
+        return Goal.before_data(table.shape[1], situation.target_position)
+    return Goal.from_posterior(situation.fit())
+
+
+def _has_classes(situation: Situation) -> bool:
+    """Only classes get a leverage. Preferring a numeric target's extremes predicts worse."""
+    target = situation.target
+    return target is not None and situation.schema[target].kind in ("binary", "categorical")
+
+
+def _classes(situation: Situation) -> np.ndarray:
+    """Each row's class as a number, or -1."""
+    if not _has_classes(situation):
+        return np.full(len(situation.table), -1)
+    return pd.factorize(situation.table[situation.target])[0]
+
+
+def _balance_gain(shares: np.ndarray, factor: float) -> float:
+    """How much the classes' variance grows in the best balanced 1 / factor of the rows."""
+    chosen, room = np.zeros(len(shares)), 1.0
+    for rank, share in enumerate(np.sort(shares)):
+        chosen[rank] = min(share * factor, room / (len(shares) - rank))
+        room -= chosen[rank]
+    return float((1 - chosen @ chosen) / (1 - shares @ shares))
 
 
 class _Search:
@@ -121,23 +137,22 @@ class _Search:
     def _reason(self, row: int, bundle: Bundle, held: np.ndarray) -> str:
         target, size = self.tally.target, len(bundle.columns)
         if target is None:
-            others = int(held.sum()) + size - 1
-            if not others:
+            if held.sum() + size == 1:
                 return "shows the usual values of this column"
-            return f"shows how this column varies with {others} other(s) measured in this row"
+            return "shows how this column varies with the others measured in this row"
         name = self.names[target]
         if bundle.columns.tolist() == [target]:
             return f"shows the usual values of {name}"
         leverage = self.tally.leverage(np.array([row]))[0, bundle.columns].mean()
         if held[target] and leverage > 1.5 and not np.isnan(self.tally.scores[row, 0]):
-            return f"this row's {name} is unusual, so it shows much about what predicts {name}"
-        return f"one of {size} cell(s) here that teach most about {name} for their price"
+            return f"this row's {name} is rare among the measured rows, so its cells teach more"
+        return f"among the cells on offer that teach most about {name} for their price"
 
-    def screen(self) -> None:
-        """Buy targets alone, so that the next round can choose rows of high leverage.
+    def screen(self, class_counts: np.ndarray) -> None:
+        """Buy targets alone, so that the next round can choose rows of the rarer classes.
 
         Labelling m rows to complete the best one costs m - 1 more labels, and multiplies the
-        worth of its pairs with the target by the mean leverage of the top 1 / m.
+        worth of its pairs with the target by what the better balance gains.
         """
         target, basket = self.tally.target, self.basket
         assert target is not None
@@ -150,27 +165,14 @@ class _Search:
             return
         factors = np.arange(1.0, 9.0)
         cost = row_cost + (factors - 1) * label_cost
-        worth = 1 + SCREENING * (self._best_leverage(1 / factors) - 1)
+        shares = (class_counts + 0.5) / (class_counts + 0.5).sum()
+        shares = shares if class_counts.sum() >= MIN_LABELS else ASSUMED_SHARES
+        worth = np.array([_balance_gain(shares, factor) for factor in factors])
         best = (worth / cost).argmax()
         share = min(1 - row_cost / cost[best], MAX_SCREENING_SHARE)
         name, gain = self.names[target], self.tally.worth[target, target]
         # From the back of the queue, since its front is completed in this round.
         for row in unlabelled[::-1][: int(share * basket.money_left / label_cost)]:
             before = basket.held[row].copy()
-            if basket.add(
-                row, [target], gain, f"looks for rows with an unusual {name} to complete"
-            ):
+            if basket.add(row, [target], gain, f"looks for rows with a rare {name} to complete"):
                 self.tally.add(row, before, basket.held[row])
-
-    def _best_leverage(self, shares: np.ndarray) -> np.ndarray:
-        """The target's variance among the most extreme rows, half from each end, per share."""
-        scores = self.tally.scores[~np.isnan(self.tally.scores[:, 0])]
-        if len(scores) < 15:
-            scores = ndtri((np.arange(100) + 0.5) / 100)[:, None]
-            scores = scores.clip(-pairs.MAX_TARGET_SCORE, pairs.MAX_TARGET_SCORE)
-        ordered = scores[np.argsort(scores[:, scores.mean(0).argmin()])]
-        if scores.shape[1] > 1:
-            ordered = scores[np.argsort((scores**2).sum(1))]
-        ends = np.ceil(shares * len(scores) / 2).astype(int)
-        variances = [np.concatenate([ordered[:n], ordered[-n:]]).var(0).sum() for n in ends]
-        return np.array(variances) / max(variances[0], 1e-12)

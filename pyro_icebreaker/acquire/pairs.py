@@ -18,10 +18,7 @@ from pyro_icebreaker.infer.posterior import Posterior
 from pyro_icebreaker.model.codec import Cells
 
 PRIOR_ROWS = 10.0  # n0: the prior knows a correlation as well as this many rows would.
-FOCUS = 1.0
-FEATURE_PAIRS = 1.0
-MEANS = 0.2
-MAX_TARGET_SCORE = 1.7  # The wildest targets are the least typical, so their leverage is capped.
+MEANS = 0.2  # With a target, the features' means matter less than their slopes suggest.
 
 
 @dataclass(frozen=True)
@@ -89,10 +86,9 @@ class Goal:
             np.fill_diagonal(one_way, slopes.mean(0) / 4)
         else:
             # Few features carry most of a target, so those that may be among them count more.
-            relevance = np.where(np.arange(len(slopes)) == target, 0.0, squares[target]) ** FOCUS
+            relevance = np.where(np.arange(len(slopes)) == target, 0.0, squares[target])
             relevance *= (len(slopes) - 1) / max(relevance.sum(), 1e-12)
-            slope = FEATURE_PAIRS * slopes[target]
-            slope[target] = 1.0
+            slope = np.where(np.arange(len(slopes)) == target, 1.0, slopes[target])
             one_way = np.outer(relevance, slope) / 2
             np.fill_diagonal(one_way, MEANS * slope / 4)
             one_way[target, target] = 0.25
@@ -100,30 +96,21 @@ class Goal:
         return cls(one_way + one_way.T + 1e-9, overlap.clip(0, 0.9))
 
 
-def target_scores(posterior: Posterior, cells: Cells) -> np.ndarray:
-    """The known targets as ``[row, dimension]``, NaN where unknown, with mean 0 and total
-    variance 1. A row's squared distance from the others is its leverage."""
-    target = posterior._belgam.target
-    assert target is not None
-    scale, known = posterior._codec.scales[target], cells.measured[:, target]
-    values = cells.values[known, target]
-    if scale.is_categorical:
-        scores = np.eye(len(scale.column.levels))[scale.codes(values)]
-    elif scale.warp is None:
-        scores = scale.codes(values)[:, None].astype(float)
-    else:
-        scores = scale.warp.to_latent(values)[:, None].clip(-MAX_TARGET_SCORE, MAX_TARGET_SCORE)
-    result = np.full((len(cells), scores.shape[1]), np.nan)
-    if len(scores) > 1 and scores.var(0).sum() > 0:
-        result[known] = (scores - scores.mean(0)) / scores.var(0).sum() ** 0.5
-    return result
+def class_scores(classes: np.ndarray) -> np.ndarray:
+    """``classes[row]``, -1 where unknown, as ``[row, class]`` indicators with mean 0 and total
+    variance 1, NaN where unknown. A row's squared distance from others is its leverage."""
+    indicators = classes[classes >= 0, None] == np.arange(classes.max() + 1)
+    scores = np.full((len(classes), max(indicators.shape[1], 1)), np.nan)
+    if len(indicators) and (variance := indicators.var(0).sum()) > 0:
+        scores[classes >= 0] = (indicators - indicators.mean(0)) / variance**0.5
+    return scores
 
 
 class Tally:
     """How often each pair of columns is measured together, pending and chosen cells included.
 
     A feature's pair with the target counts the target's sum of squares over those rows, so a
-    rare class or an unusual value is worth several ordinary rows.
+    row of a rare class is worth several ordinary rows.
     """
 
     def __init__(

@@ -14,7 +14,13 @@ from pyro_icebreaker.model.batch import Batch
 from pyro_icebreaker.model.codec import Codec
 from pyro_icebreaker.model.decoders import Custom, Decoder, Mlp, Residual
 from pyro_icebreaker.model.encoder import Proposal, SetNetwork, balanced_noise, pool_factors
-from pyro_icebreaker.model.likelihoods import LOGISTIC_SD, Categories, Measurement, Noise
+from pyro_icebreaker.model.likelihoods import (
+    LOGISTIC_SD,
+    Categories,
+    Measurement,
+    Noise,
+    StandardNormal,
+)
 
 # noise scale = floor + exp(log median + shared sd * shared + own sd * own), per column.
 NOISE_FLOOR, NOISE_LOG_MEDIAN, NOISE_SHARED_SD, NOISE_OWN_SD = 0.08, -1.0, 0.5, 0.6
@@ -48,14 +54,6 @@ class Belgam:
         self.num_weights = self.decoder.layout.size
         self.num_noise = 0 if config.noise_scale is not None else len(codec.scales) + 1
 
-        zero, one = torch.zeros((), device=device), torch.ones((), device=device)
-        standard = dist.Normal(zero, one, validate_args=False)
-        prior = standard if config.prior is None else config.prior
-        self._priors = {
-            "weights": prior.expand([self.num_weights]).to_event(1),
-            "noise": standard.expand([self.num_noise]).to_event(1),
-            "z": standard.expand([latent_dim]).to_event(1),
-        }
         seeded = torch.Generator().manual_seed(0)
         self._probes = balanced_noise(2 * latent_dim + 32, latent_dim, seeded).to(device)
         self._output_columns = codec.tensor(codec.output_columns)
@@ -70,12 +68,24 @@ class Belgam:
     ) -> None:
         """With ``predict``, the site ``"location"`` records all outputs, measured or not."""
         chains, rows, particles = self._plates(batch, num_chains, num_particles)
+        normal, per_chain = (
+            partial(StandardNormal, device=self.config.device),
+            (num_chains, 1, 1, 1),
+        )
         with chains:
-            weights = pyro.sample("weights", self._priors["weights"]).flatten(1)
-            noise = pyro.sample("noise", self._priors["noise"]) if self.num_noise else None
+            prior = self.config.prior
+            if prior is None:
+                prior = normal(per_chain, self.num_weights)
+            else:
+                prior = prior.expand([self.num_weights]).to_event(1)
+            weights = pyro.sample("weights", prior).flatten(1)
+            noise = (
+                pyro.sample("noise", normal(per_chain, self.num_noise)) if self.num_noise else None
+            )
             scale = self.noise_scale(noise, num_chains)  # [chain, output]
             with rows, particles:
-                z = pyro.sample("z", self._priors["z"]).squeeze(-2)
+                per_particle = (num_chains, len(batch), num_particles, 1)
+                z = pyro.sample("z", normal(per_particle, self.latent_dim)).squeeze(-2)
                 if predict:
                     located = self.decoder(weights, z)  # [chain, row, particle, output]
                     pyro.deterministic("location", located.unsqueeze(-2), event_dim=1)

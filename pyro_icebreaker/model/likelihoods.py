@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from pyro.distributions import Categorical, TorchDistribution, constraints
+from pyro.distributions import Categorical, MaskedDistribution, TorchDistribution, constraints
 from torch import Tensor
 
 LOGISTIC_SD = math.pi / math.sqrt(3)
@@ -71,6 +71,30 @@ class FullyBatched(TorchDistribution):
 
     def expand(self, batch_shape: Sequence[int], _instance: None = None) -> TorchDistribution:
         return self if tuple(batch_shape) == self.batch_shape else super().expand(batch_shape)
+
+    def mask(self, mask: Tensor) -> TorchDistribution:
+        return _Masked(self, mask)
+
+
+class _Masked(FullyBatched, MaskedDistribution):
+    """Pyro's masked distribution, which would otherwise be rebuilt once per enclosing plate."""
+
+
+class StandardNormal(FullyBatched):
+    """N(0, I), without the arithmetic on a mean and a scale that are known."""
+
+    arg_constraints: dict[str, constraints.Constraint] = {}
+    support = constraints.real_vector
+
+    def __init__(self, batch_shape: Sequence[int], size: int, device: str) -> None:
+        self.device = device
+        super().__init__(torch.Size(batch_shape), torch.Size([size]), validate_args=False)
+
+    def sample(self, sample_shape: torch.Size | tuple[int, ...] = ()) -> Tensor:
+        return torch.randn(self._extended_shape(sample_shape), device=self.device)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return -0.5 * ((value * value).sum(-1) + value.shape[-1] * math.log(2 * math.pi))
 
 
 class Measurement(FullyBatched):
