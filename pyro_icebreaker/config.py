@@ -14,9 +14,16 @@ _CHOICES = {
     "preconditioner": ("frozen", "paper"),
     "feature_score": ("information", "eddi"),
 }
-_COUNTS = (
-    "num_steps num_epochs num_chains num_draws batch_size num_particles latent_dim embedding_dim"
-).split()
+_COUNTS = [
+    "num_steps",
+    "num_epochs",
+    "num_chains",
+    "num_draws",
+    "batch_size",
+    "num_particles",
+    "latent_dim",
+    "embedding_dim",
+]
 _POSITIVE = ("effort", "step_size", "temperature", "learning_rate", "noise_scale")
 _SHARES = ("burn_in", "friction", "input_dropout", "conditional_weight")
 

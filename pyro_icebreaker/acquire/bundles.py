@@ -34,7 +34,8 @@ def best_bundles(rows: np.ndarray, tally: Tally, basket: Basket, prices: Prices)
     novelty = np.stack([1 - overlap[own].max(0, initial=0.0) for own in held])
     groups = (prices.group[:, None] == np.unique(prices.group[prices.group >= 0])).astype(float)
 
-    spent, steps = np.zeros(len(rows)), []
+    spent = np.zeros(len(rows))
+    steps: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
     while True:
         price = prices.next_cost(held)
         open_ &= spent[:, None] + price <= basket.money_left + ROUNDING

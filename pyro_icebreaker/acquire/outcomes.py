@@ -56,7 +56,7 @@ class Bins:
         centre, spread = traces.pooled_moments
         return self.cuts(centre[:, outputs], spread[:, outputs], outputs)
 
-    def per_particle(self, traces: Traces, column: int) -> Tensor:
+    def per_particle(self, traces: Traces, column: int | np.integer) -> Tensor:
         """P(bin | particle) of one column, as ``[draw, row, particle, bin]``."""
         codec = self.belgam.codec
         if codec.scales[column].is_categorical:

@@ -68,8 +68,9 @@ class Goal:
             rows = np.maximum.reduceat(per_output[order], starts, 0)
             return np.maximum.reduceat(rows[:, order], starts, 1)
 
+        target = posterior._belgam.target
         return cls._from_moments(
-            *map(per_column, (squares, slopes, mean**4)), posterior._belgam.target
+            per_column(squares), per_column(slopes), per_column(mean**4), target
         )
 
     @classmethod

@@ -75,7 +75,7 @@ class Dynamics:
         normal = torch.randn(position.shape, generator=self.generator, dtype=position.dtype)
         self.momentum.mul_(1 - self.friction).addcmul_(self._gain, gradient, value=-1)
         self.momentum.addcmul_(self._kick, normal.to(position.device))
-        if not self.as_printed:
+        if not self.as_printed and self.num_steps >= self.warmup_steps // 2:
             limit = MAX_MOMENTUM * max(self.temperature, 1) ** 0.5
             self.momentum.clamp_(-limit, limit)
         return torch.addcmul(position, self._gain, self.momentum)

@@ -40,7 +40,7 @@ def fit(
         raise IcebreakerError("The table has no column to model: all of them are ignored.")
     cells = Cells.parse(table, schema)
     codec = Codec.learn(cells, schema, config.warp, config.device)
-    started = cells.measured.any(1)
+    started = cells.started
     position = None if target is None else codec.position(target)
     belgam = Belgam(codec, sized(config, cells.measured[started], position), position)
     if started.any():

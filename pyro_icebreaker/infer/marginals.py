@@ -18,12 +18,12 @@ def _average(traces: Traces, per_particle: Tensor) -> Tensor:
 
 
 def between(below_cuts: Tensor) -> Tensor:
-    """From P(latent < cut) as ``[..., cut]`` to the probabilities of the bins, ``[..., cut + 1]``."""
+    """From P(latent < cut) as ``[..., cut]`` to the bins' masses, ``[..., cut + 1]``."""
     ends = below_cuts.new_zeros((*below_cuts.shape[:-1], 1))
     return below_cuts.diff(prepend=ends, append=ends + 1).clamp_min_(0)
 
 
-def particle_levels(belgam: Belgam, traces: Traces, column: int) -> Tensor:
+def particle_levels(belgam: Belgam, traces: Traces, column: int | np.integer) -> Tensor:
     """P(level | particle) for a column with levels, as ``[draw, row, particle, level]``."""
     codec = belgam.codec
     scale, outputs = codec.scales[column], codec.outputs(column)
@@ -36,7 +36,7 @@ def particle_levels(belgam: Belgam, traces: Traces, column: int) -> Tensor:
     return between(belgam.noise.cdf(standard))
 
 
-def level_probabilities(belgam: Belgam, traces: Traces, column: int) -> Tensor:
+def level_probabilities(belgam: Belgam, traces: Traces, column: int | np.integer) -> Tensor:
     """``[row, level]``."""
     probabilities = _average(traces, particle_levels(belgam, traces, column))
     return probabilities / probabilities.sum(1, keepdim=True)

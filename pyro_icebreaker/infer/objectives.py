@@ -20,10 +20,15 @@ def trace_pair(model: Program, guide: Program, batch: Batch) -> tuple[Trace, Tra
     return poutine.trace(poutine.replay(model, trace=guide_trace)).get_trace(batch), guide_trace
 
 
+def site(trace: Trace, name: str) -> Any:
+    """A sample site. Pyro's own annotation knows its ``"fn"`` only as a function."""
+    return trace.nodes[name]
+
+
 def _log_prob(trace: Trace, *names: str) -> Tensor:
     """The sites' masked, unscaled log-probabilities, summed over the columns' plate."""
-    sites = [trace.nodes[name] for name in names if name in trace.nodes]
-    first, *rest = (site["fn"].log_prob(site["value"]).sum(-1) for site in sites)
+    sites = [site(trace, name) for name in names if name in trace]
+    first, *rest = (each["fn"].log_prob(each["value"]).sum(-1) for each in sites)
     return sum(rest, first)
 
 
@@ -103,7 +108,7 @@ class ConditionalBound(RowBound):
         target_trace = poutine.trace(poutine.replay(model, trace=with_target)).get_trace(
             batch.keeping(self.outputs, self.categorical)
         )
-        divergence = with_target.nodes["z"]["fn"].kl(without_target.nodes["z"]["fn"])
+        divergence = site(with_target, "z")["fn"].kl(site(without_target, "z")["fn"])
         conditional = _log_prob(target_trace, "cells", "categories").mean(-1) - divergence
         joint = self._bound(model_trace, without_target)
         return self.beta * conditional + (1 - self.beta) * joint, _log_prior(model_trace)
@@ -131,8 +136,9 @@ class PredictiveBound(RowBound):
         target = torch.zeros_like(joint)
         is_target = {"cells": batch.mask & ~features.mask, "categories": self.categorical[None]}
         for name in ("cells", "categories"):
-            if site := model_trace.nodes.get(name):
-                per_cell = site["fn"].log_prob(site["value"])
+            if name in model_trace:
+                observed = site(model_trace, name)
+                per_cell = observed["fn"].log_prob(observed["value"])
                 joint = joint + per_cell.sum(-1)
                 target = target + (per_cell * is_target[name][:, None, : per_cell.shape[-1]]).sum(
                     -1

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.infer.isolation import isolated
-from pyro_icebreaker.infer.objectives import log_weights, trace_pair
+from pyro_icebreaker.infer.objectives import log_weights, site, trace_pair
 from pyro_icebreaker.model.batch import Batch
 from pyro_icebreaker.model.belgam import Belgam
 from pyro_icebreaker.model.codec import Cells
@@ -122,7 +122,7 @@ class Predictor:
             )
         if not belgam.config.importance_weighted:
             log_weight = torch.zeros_like(log_weight)
-        location = model_trace.nodes["location"]["value"].squeeze(-2)
+        location = site(model_trace, "location")["value"].squeeze(-2)
         scale = belgam.scale_at(self.position)
         return Traces(model_trace, log_weight.softmax(-1), log_evidence, location, scale)
 
@@ -143,7 +143,7 @@ class Predictor:
         self, cells: Cells, read: Callable[[Traces], Tensor], cost: float = 1.0
     ) -> np.ndarray:
         """``read(traces)[row, ...]`` for all rows. Empty rows are all alike, and traced once."""
-        started = cells.measured.any(1)
+        started = cells.started
         distinct = started.copy()
         distinct[started.argmin()] = True
         source = np.cumsum(distinct) - 1

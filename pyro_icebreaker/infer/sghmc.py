@@ -16,6 +16,9 @@ from pyro_icebreaker.config import Config
 from pyro_icebreaker.errors import IcebreakerError, notice
 from pyro_icebreaker.infer.dynamics import Dynamics
 
+# A coordinate's mean squared momentum is 1 in equilibrium, and 4 while it is still on its way.
+MAX_HEAT = 3.0
+
 
 class SGHMC(MCMCKernel):
     """Preconditioned SGHMC for any Pyro model with continuous latent variables.
@@ -60,7 +63,8 @@ class SGHMC(MCMCKernel):
         self.transforms: dict[str, Transform] = {}
         self._initial_params: dict[str, Tensor] | None = None
         self._dynamics: Dynamics | None = None
-        self._warmup_steps = 0
+        self._warmup_steps = self._num_draws = 0
+        self._heat = torch.zeros(())
 
     @property
     def initial_params(self) -> dict[str, Tensor] | None:
@@ -73,9 +77,11 @@ class SGHMC(MCMCKernel):
     def setup(self, warmup_steps: int, *args: Any, **kwargs: Any) -> None:
         self._args, self._kwargs = args, kwargs
         self._warmup_steps, self._dynamics = warmup_steps * self.num_steps, None
+        self._num_draws, self._heat = 0, torch.zeros(())
         model = InitMessenger(self.init_strategy)(self.model)
         start = {}
-        for name, site in poutine.trace(model).get_trace(*args, **kwargs).iter_stochastic_nodes():
+        sites: Any = poutine.trace(model).get_trace(*args, **kwargs).iter_stochastic_nodes()
+        for name, site in sites:
             if site_is_subsample(site):
                 continue
             if site["fn"].support.is_discrete:
@@ -95,7 +101,7 @@ class SGHMC(MCMCKernel):
         """U = -log p(latents, data) - log |d latents / d params|, scaled by the model's plates."""
         latents = {name: self.transforms[name].inv(value) for name, value in params.items()}
         trace = poutine.trace(poutine.condition(self.model, latents))
-        log_joint = trace.get_trace(*self._args, **self._kwargs).log_prob_sum()
+        log_joint = torch.as_tensor(trace.get_trace(*self._args, **self._kwargs).log_prob_sum())
         for name, value in params.items():
             jacobian = self.transforms[name].log_abs_det_jacobian(latents[name], value)
             log_joint = log_joint - jacobian.sum()
@@ -118,6 +124,9 @@ class SGHMC(MCMCKernel):
             if self._dynamics.num_steps == 0 and not gradient.isfinite().all():
                 raise IcebreakerError("The model's gradient is not finite at the initial values.")
             position = self._dynamics.update(position, gradient)
+        if self._dynamics.num_steps > self._warmup_steps:
+            self._num_draws += 1
+            self._heat = self._heat + self._dynamics.momentum.square() / self._dynamics.temperature
         return unpack(position)
 
     def logging(self) -> OrderedDict[str, str]:
@@ -127,6 +136,11 @@ class SGHMC(MCMCKernel):
 
     def diagnostics(self) -> dict[str, int]:
         count = 0 if self._dynamics is None else int(self._dynamics.divergences)
+        if self._num_draws >= 100 and (heat := self._heat.max() / self._num_draws) > MAX_HEAT:
+            notice(
+                f"SGHMC ran {heat:.0f} times too hot, so it had not settled or its steps are too "
+                "long. Give it more warmup_steps, or lower step_size."
+            )
         if count:
             notice(f"SGHMC diverged {count} times and went on with smaller steps.")
         return {"recovered divergences": count}

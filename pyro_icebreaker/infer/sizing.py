@@ -26,7 +26,7 @@ def sized(config: Config, measured: np.ndarray, target: int | None) -> Config:
         num_steps = min(MAX_STEPS, BASE_STEPS * max(1.0, num_cells / BASE_CELLS) ** 0.8)
     num_draws = config.num_draws
     if num_draws is None:
-        num_draws = round((16 if num_columns >= WIDE else 64) * max(1.0, config.effort) ** 0.75)
+        num_draws = round((32 if num_columns >= WIDE else 64) * max(1.0, config.effort) ** 0.75)
     latent_dim = min(num_columns, 8 if num_cells < 4000 else 12)
     return config.replace(
         effort=1.0,

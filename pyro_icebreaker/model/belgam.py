@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pyro_icebreaker.config import Config
 from pyro_icebreaker.model.batch import Batch
-from pyro_icebreaker.model.codec import Codec
+from pyro_icebreaker.model.codec import Codec, are_ratings
 from pyro_icebreaker.model.decoders import Custom, Decoder, Mlp, Residual
 from pyro_icebreaker.model.encoder import Proposal, SetNetwork, balanced_noise, pool_factors
 from pyro_icebreaker.model.likelihoods import (
@@ -21,9 +21,7 @@ from pyro_icebreaker.model.likelihoods import (
     Noise,
     StandardNormal,
 )
-
-# noise scale = floor + exp(log median + shared sd * shared + own sd * own), per column.
-NOISE_FLOOR, NOISE_LOG_MEDIAN, NOISE_SHARED_SD, NOISE_OWN_SD = 0.08, -1.0, 0.5, 0.6
+from pyro_icebreaker.model.priors import MEASUREMENTS, RATINGS
 
 
 class Belgam:
@@ -40,6 +38,7 @@ class Belgam:
         self.latent_dim = latent_dim = config.latent_dim
         self.num_particles = config.num_particles
         self.noise = Noise(config.noise)
+        self.spreads = RATINGS if are_ratings([s.column for s in codec.scales]) else MEASUREMENTS
         outputs, device = codec.num_outputs, config.device
         self.decoder: Decoder
         if config.decoder is not None:
@@ -48,7 +47,9 @@ class Belgam:
             self.decoder = Mlp(latent_dim, config.hidden_sizes, outputs)
         else:
             targets = [] if target is None else codec.outputs(target).tolist()
-            self.decoder = Residual(latent_dim, config.hidden_sizes, outputs, targets, device)
+            self.decoder = Residual(
+                latent_dim, config.hidden_sizes, outputs, targets, self.spreads, device
+            )
         alone = config.encoder == "pointnet"
         self.set_network = SetNetwork(outputs, latent_dim, config.embedding_dim, alone)
         self.num_weights = self.decoder.layout.size
@@ -160,8 +161,9 @@ class Belgam:
             shape = (num_chains, self.codec.num_outputs)
             return torch.full(shape, self.config.noise_scale, device=self.config.device)
         shared, own = noise.flatten(1).split([1, self.num_noise - 1], -1)
-        log_scale = NOISE_OWN_SD * own + (NOISE_SHARED_SD * shared + NOISE_LOG_MEDIAN)
-        return (NOISE_FLOOR + log_scale.exp()).index_select(1, self._output_columns)
+        prior = self.spreads
+        log_scale = prior.noise_own * own + (prior.noise_shared * shared + prior.noise_log_median)
+        return (prior.noise_floor + log_scale.exp()).index_select(1, self._output_columns)
 
     def level_logits(
         self, located: Tensor, scale: Tensor, levels: np.ndarray | slice = slice(None)

@@ -12,7 +12,7 @@ from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.model.batch import Batch
 from pyro_icebreaker.model.columns import FAR, Scale
 from pyro_icebreaker.tables.inference import MIN_RATING_COLUMNS
-from pyro_icebreaker.tables.schema import Schema
+from pyro_icebreaker.tables.schema import Column, Schema
 from pyro_icebreaker.tables.validate import check_table, parse_column
 
 # Slots beat dense rows once a table is this wide and this sparse.
@@ -45,11 +45,22 @@ class Cells:
     def measured(self) -> np.ndarray:
         return ~np.isnan(self.values)
 
+    @property
+    def started(self) -> np.ndarray:
+        """``[row]``: whether any cell is measured."""
+        return self.measured.sum(1) > 0
+
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Cells":
         return Cells(self.values[rows], self.censor[rows])
+
+
+def are_ratings(columns: Sequence[Column]) -> bool:
+    """Many columns with the same ordered levels, which then share one learned scale."""
+    types = {(column.kind, column.levels) for column in columns}
+    return len(columns) >= MIN_RATING_COLUMNS and types == {("ordinal", columns[0].levels)}
 
 
 class Codec:
@@ -65,7 +76,7 @@ class Codec:
         is_categorical = np.array([scale.is_categorical for scale in scales])
         self.scalars = np.flatnonzero(~is_categorical)
         self.categoricals = np.flatnonzero(is_categorical)
-        sizes = [len(scales[column].column.levels) for column in self.categoricals]
+        sizes = [len(self.scales[column].column.levels) for column in self.categoricals]
         self.output_columns = np.append(self.scalars, np.repeat(self.categoricals, sizes))
         self.num_outputs = len(self.output_columns)
         self.num_level_outputs = sum(sizes)
@@ -79,8 +90,7 @@ class Codec:
             Scale.learn(column, cells.values[known, at], cells.censor[known, at], warp)
             for at, (column, known) in enumerate(zip(columns, measured.T, strict=True))
         ]
-        levels = {(column.kind, column.levels) for column in columns}
-        if len(columns) >= MIN_RATING_COLUMNS and levels == {("ordinal", columns[0].levels)}:
+        if are_ratings(columns):
             pooled = Scale.learn(columns[0], cells.values[measured], cells.censor[measured], warp)
             scales = [replace(pooled, column=column) for column in columns]
         return cls(scales, device)
@@ -90,7 +100,7 @@ class Codec:
             raise IcebreakerError(f"Column {name!r} is not among the modelled columns.")
         return self.names.index(name)
 
-    def outputs(self, column: int) -> np.ndarray:
+    def outputs(self, column: int | np.integer) -> np.ndarray:
         """The decoder outputs of one column."""
         return np.flatnonzero(self.output_columns == column)
 
@@ -139,8 +149,10 @@ class Codec:
         wide = upper > lower
         value[wide], slack[wide] = _gaussian_stand_in(lower[wide], upper[wide])
         slack *= 2  # Intervals that agree say less than their stand-ins, so propose wider.
+        arrays = {"mask": mask, "lower": lower, "width": upper - lower}
+        arrays |= {"value": value, "slack": slack, "level": level}
         return Batch(
-            *map(self.tensor, (mask, lower, upper - lower, value, slack, level)),
+            **{name: self.tensor(array) for name, array in arrays.items()},
             index=self.tensor(index) if slotted else None,
             num_rows=len(cells),
             rows=torch.arange(len(cells), device=self.device),

@@ -13,13 +13,7 @@ from torch import Tensor
 
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.model.batch import Batch
-
-# Prior standard deviations of the residual decoder, on the latent scale of the columns.
-BIAS_SD, LINEAR_SD, NETWORK_SD, SLOPE_SD, COMMON_SD = 0.5, 0.55, 0.75, 2.8, 0.2
-RELEVANCE_SD, COLUMN_SD = 0.4, 0.3  # Of the logarithms of the relevances and the gains.
-DECAY = 0.5  # Factor k is expected to matter as k ** -DECAY.
-# A target leans on the first factor, so features are expected to share something with it.
-TARGET_MAIN, TARGET_OTHER = 2.5, 0.6
+from pyro_icebreaker.model.priors import Spreads
 
 
 class Layout:
@@ -93,8 +87,10 @@ class Residual(Decoder):
         hidden_sizes: Sequence[int],
         num_outputs: int,
         target_outputs: Sequence[int],
+        spreads: Spreads,
         device: str,
     ) -> None:
+        self.spreads = spreads
         widths = [latent_dim, *hidden_sizes]
         num_hidden = widths[-1] if hidden_sizes else 0
         self.layout = Layout(
@@ -107,20 +103,23 @@ class Residual(Decoder):
                 (1, 1),
             ]
         )
-        importance = torch.arange(1.0, latent_dim + 1) ** -DECAY
+        importance = torch.arange(1.0, latent_dim + 1) ** -spreads.decay
         importance /= importance.norm()
-        fan_in = [SLOPE_SD * importance[:, None], *(torch.tensor(w**-0.5) for w in widths[1:-1])]
+        fan_in = [
+            spreads.slope * importance[:, None],
+            *(torch.tensor(w**-0.5) for w in widths[1:-1]),
+        ]
         self.slope_sds = [sd.to(device) for sd in fan_in[: len(hidden_sizes)]]
-        network = torch.full((num_hidden,), NETWORK_SD / max(num_hidden, 1) ** 0.5)
-        head_sd = torch.cat([LINEAR_SD * importance, network]).repeat(num_outputs, 1)
-        head_sd[list(target_outputs), 0] *= TARGET_MAIN
-        head_sd[list(target_outputs), 1:] *= TARGET_OTHER
+        network = torch.full((num_hidden,), spreads.network / max(num_hidden, 1) ** 0.5)
+        head_sd = torch.cat([spreads.linear * importance, network]).repeat(num_outputs, 1)
+        head_sd[list(target_outputs), 0] *= spreads.target_first
+        head_sd[list(target_outputs), 1:] *= spreads.target_rest
         self.head_sd = head_sd.to(device)
         # The hidden units share the last relevance.
         self.owner = torch.arange(latent_dim + num_hidden, device=device).clamp_max(latent_dim)
         # One factor has a mean loading over all columns: a generous rater, a sick patient.
         self.common = torch.zeros(latent_dim + num_hidden, device=device)
-        self.common[latent_dim - 1] = COMMON_SD
+        self.common[latent_dim - 1] = spreads.common
 
     def __call__(self, weights: Tensor, z: Tensor, slots: Batch | None = None) -> Tensor:
         *layers, head, bias, gain, relevance, common = self.layout.unpack(weights)
@@ -129,9 +128,12 @@ class Residual(Decoder):
             hidden = torch.baddbmm(offset, hidden, slope * sd).tanh()
         if layers:
             features = torch.cat([features, hidden], -1)
-        relevance = (RELEVANCE_SD * relevance).exp().index_select(-1, self.owner)
-        head = head * (self.head_sd * relevance * (COLUMN_SD * gain).exp()) + common * self.common
-        return _read_out(features.unflatten(1, z.shape[1:3]), head, BIAS_SD * bias, slots)
+        relevance = (self.spreads.log_relevance * relevance).exp().index_select(-1, self.owner)
+        head = (
+            head * (self.head_sd * relevance * (self.spreads.log_gain * gain).exp())
+            + common * self.common
+        )
+        return _read_out(features.unflatten(1, z.shape[1:3]), head, self.spreads.bias * bias, slots)
 
 
 class Custom(Decoder):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from pyro.distributions import constraints
@@ -41,7 +42,7 @@ class Proposal(FullyBatched):
         batch_shape = torch.Size((*loc.shape[:2], num_particles, 1))
         super().__init__(batch_shape, loc.shape[-1:], validate_args=False)
 
-    def rsample(self, sample_shape: torch.Size | tuple[int, ...] = ()) -> Tensor:
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
         noise = self.noise
         if noise is None or sample_shape:
             shape = (*sample_shape, *self.batch_shape[:-1], *self.event_shape)

@@ -90,7 +90,7 @@ class StandardNormal(FullyBatched):
         self.device = device
         super().__init__(torch.Size(batch_shape), torch.Size([size]), validate_args=False)
 
-    def sample(self, sample_shape: torch.Size | tuple[int, ...] = ()) -> Tensor:
+    def sample(self, sample_shape: Any = ()) -> Tensor:
         return torch.randn(self._extended_shape(sample_shape), device=self.device)
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -112,7 +112,7 @@ class Measurement(FullyBatched):
         self.loc, self.scale, self.width, self.noise = loc, scale, width, noise
         super().__init__(loc.shape, validate_args=False)
 
-    def sample(self, sample_shape: torch.Size | tuple[int, ...] = ()) -> Tensor:
+    def sample(self, sample_shape: Any = ()) -> Tensor:
         share = torch.rand(self._extended_shape(sample_shape), device=self.loc.device)
         return (self.loc + self.scale * self.noise.icdf(share.clamp_min(1e-7))).detach()
 
@@ -134,7 +134,7 @@ class Categories(FullyBatched):
         self.logits, self.membership = logits.clamp(-40, 40), membership
         super().__init__(torch.Size((*logits.shape[:-1], membership.shape[1])), validate_args=False)
 
-    def sample(self, sample_shape: torch.Size | tuple[int, ...] = ()) -> Tensor:
+    def sample(self, sample_shape: Any = ()) -> Tensor:
         columns = self.logits.split(self.membership.sum(0).long().tolist(), -1)
         return torch.stack([Categorical(logits=own).sample(sample_shape) for own in columns], -1)
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy.stats import multivariate_normal, norm
 
-from pyro_icebreaker.infer.objectives import ConditionalBound, RowBound
+from pyro_icebreaker.infer.objectives import ConditionalBound, PredictiveBound, RowBound
 
 CHAINS = 400  # copies of one weight draw, to average the bound's noise
 
@@ -67,3 +67,15 @@ def test_the_conditional_bound_is_equation_15(linear_gaussian):
     objective = ConditionalBound(1.0, 0.6, is_target, torch.zeros(0, dtype=torch.bool))
     expected = 0.6 * (joint - features) + 0.4 * (features + norm.logpdf(weights).sum())
     assert -objective.loss(model, guide, batch) / CHAINS == pytest.approx(expected, abs=0.06)
+
+
+def test_the_predictive_bound_tempers_only_the_features(linear_gaussian):
+    table, batch, model, guide, _ = setup(linear_gaussian, miss=0.0)
+    joint = evidence(table, linear_gaussian.covariance)
+    features = evidence(table.assign(y=np.nan), linear_gaussian.covariance)
+    is_target = torch.tensor([False, False, False, True])
+    objective = PredictiveBound(1.0, 0.6, is_target, torch.zeros(0, dtype=torch.bool))
+    objective.loss(model, guide, batch)
+    # With an exact q(z | x), exp(bound) is an unbiased estimate of p(y | x) p(x)^0.4.
+    estimate = objective.bound.logsumexp(0).item() - np.log(CHAINS)
+    assert estimate == pytest.approx(joint - features + 0.4 * features, abs=0.1)

@@ -107,3 +107,12 @@ def test_models_it_cannot_sample_are_refused():
         run(lambda: pyro.sample("coin", dist.Bernoulli(0.5)), 1)
     with pytest.raises(ib.IcebreakerError, match="SGHMC's step_size"):
         ib.SGHMC(local, step_size=-1)
+
+
+def test_a_chain_that_has_not_arrived_is_reported():
+    def model():
+        pyro.sample("seen", dist.Normal(pyro.sample("x", dist.Normal(0.0, 1.0)), 0.1), obs=far)
+
+    far = torch.tensor(1e4)
+    with pytest.warns(ib.IcebreakerWarning, match="more warmup_steps"):
+        run(model, 150, warmup_steps=20)

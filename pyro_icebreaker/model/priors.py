@@ -1,0 +1,31 @@
+"""The default model's prior spreads, on the latent scale where a column is about N(0, 1)."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Spreads:
+    """Standard deviations, unless a comment says otherwise."""
+
+    linear: float = 0.55  # of an output's linear part
+    network: float = 0.75  # of its network part
+    common: float = 0.2  # of the loading that all columns share
+    bias: float = 0.5
+    slope: float = 2.8  # of a first-layer unit's input
+    log_relevance: float = 0.4
+    log_gain: float = 0.3
+    decay: float = 0.5  # Factor k is expected to matter as k ** -decay.
+    # Multipliers of a target's weights. It leans on the first factor, so that features are
+    # expected to share something with it.
+    target_first: float = 2.5
+    target_rest: float = 0.6
+    # noise scale = floor + exp(log median + shared * normal + own * normal of the column)
+    noise_floor: float = 0.08
+    noise_log_median: float = -1.0
+    noise_shared: float = 0.5
+    noise_own: float = 0.6
+
+
+MEASUREMENTS = Spreads()
+# Ratings are mostly noise, alike in all columns, and much of the rest is the rater's generosity.
+RATINGS = Spreads(linear=0.3, network=0.15, common=0.4, noise_log_median=-0.3, noise_own=0.2)
