@@ -54,10 +54,17 @@ class Scorer:
         self, posterior: Posterior | None, test: pd.DataFrame, truth: pd.DataFrame
     ) -> dict[str, float]:
         """The metrics over the cells known in `truth`. No posterior means no data at all."""
-        log_prob = None if posterior is None else posterior.log_prob(test, truth)
-        filled = None if posterior is None else posterior.impute(test)
+        names = truth.columns[truth.notna().any()]
+        has_classes = self.target is not None and is_class(self.schema[self.target])
+        chances = log_prob = filled = None
+        if posterior is not None and has_classes:
+            chances = posterior.probabilities(test, self.target)
+        if chances is not None and list(names) == [self.target]:
+            log_prob, filled = _from_chances(chances, truth[self.target], self.schema[self.target])
+        elif posterior is not None:
+            log_prob, filled = posterior.log_prob(test, truth), posterior.impute(test)
         losses, squares = [], []
-        for name in truth.columns[truth.notna().any()]:
+        for name in names:
             if name not in self.sd:
                 continue
             column, sd = self.schema[name], self.sd[name]
@@ -83,8 +90,8 @@ class Scorer:
                 squares.append(square)
 
         metrics = {"nll": _mean(losses), "rmse": float(np.sqrt(_mean(squares)))}
-        if self.target is not None and is_class(self.schema[self.target]):
-            metrics["roc_auc"] = self._roc_auc(posterior, test, truth)
+        if has_classes:
+            metrics["roc_auc"] = self._roc_auc(chances, truth)
         return metrics
 
     def _values(self, series: pd.Series) -> np.ndarray:
@@ -92,16 +99,14 @@ class Scorer:
         values, censor = parse_column(series, self.schema[series.name])
         return np.where(censor == 0, values, np.nan)
 
-    def _roc_auc(
-        self, posterior: Posterior | None, test: pd.DataFrame, truth: pd.DataFrame
-    ) -> float:
+    def _roc_auc(self, chances: pd.DataFrame | None, truth: pd.DataFrame) -> float:
         """The mean over the classes present of one class against the rest."""
         labels = truth[self.target].dropna()
         if labels.nunique() < 2:
             return np.nan
-        if posterior is None:
+        if chances is None:
             return 0.5
-        chances = posterior.probabilities(test.loc[labels.index], self.target).fillna(0.0)
+        chances = chances.loc[labels.index].fillna(0.0)
         members = [(labels == level).to_numpy(dtype=bool) for level in chances.columns]
         areas = [
             roc_auc_score(member, chances.iloc[:, index])
@@ -109,6 +114,17 @@ class Scorer:
             if member.any()
         ]
         return float(np.mean(areas))
+
+
+def _from_chances(
+    chances: pd.DataFrame, labels: pd.Series, column: Column
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A class target's log probabilities and means, which saves tracing the rows twice more."""
+    values, levels = parse_column(labels, column)[0], np.arange(chances.shape[1])
+    levels = np.array(chances.columns, dtype=float) if column.is_numeric else levels
+    own = (chances.to_numpy() * (values[:, None] == levels)).sum(axis=1)
+    means = chances.to_numpy() @ levels
+    return pd.DataFrame({column.name: np.log(own.clip(1e-30))}), pd.DataFrame({column.name: means})
 
 
 def _is_density(column: Column, values: np.ndarray) -> np.ndarray:

@@ -60,3 +60,10 @@ def test_a_class_target_has_log_loss_and_roc_auc():
     assert np.isnan(metrics["rmse"])
     ignorant = Scorer(table, posterior.schema, "y").score(None, hidden, table)
     assert (ignorant["nll"], ignorant["roc_auc"]) == pytest.approx((np.log(2), 0.5))
+
+
+def test_a_class_target_scores_what_log_prob_gives(mixed):
+    test = mixed.table.head(20).assign(smoker=np.nan)
+    truth = mixed.whole.head(20).assign(**dict.fromkeys(test.columns.drop("smoker"), np.nan))
+    expected = -mixed.posterior.log_prob(test, truth)["smoker"].mean()
+    assert score(mixed.posterior, test, truth, mixed.whole)["nll"] == pytest.approx(expected, 1e-4)
