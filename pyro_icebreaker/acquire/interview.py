@@ -214,9 +214,25 @@ class Interview:
         offers = [offer for offer in offers if self._gain(offer[0]) >= self._min_gain]
         if not offers:
             return None
-        best, _ = max(offers, key=lambda offer: _worth(self._gain(offer[0]), offer[1]))
+        best = self._best_offer(offers, money)
         first, *others = (self._features[position] for position in best)
         return Question(first, float(prices[best[0]]), self._gain(best), tuple(others))
+
+    def _best_offer(
+        self, offers: list[tuple[tuple[int, ...], float]], money: float
+    ) -> tuple[int, ...]:
+        """The most information per price, unless that would leave too little for one question
+        that tells more than all which the money could buy in its place."""
+        ranked = sorted(offers, key=lambda o: _worth(self._gain(o[0]), o[1]), reverse=True)
+        (best, price), (richest, its_price) = ranked[0], max(ranked, key=lambda o: self._gain(o[0]))
+        if set(best) & set(richest) or price + its_price <= money + ROUNDING:
+            return best
+        instead, asked = 0.0, set[int]()
+        for features, cost in ranked:
+            if cost <= money + ROUNDING and not asked & set(features):
+                instead, money = instead + self._gain(features), money - cost
+                asked |= set(features)
+        return richest if self._gain(richest) > instead else best
 
     def _group_offers(
         self, group: int, affordable: list[int], prices: np.ndarray, money: float

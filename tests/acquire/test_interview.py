@@ -184,3 +184,9 @@ def test_a_fitted_model_asks_for_the_informative_feature_and_takes_every_kind_of
         interview.answer(column, value)
     assert interview.answers == {"marker": 1.8, "site": "north", "noise": "<0.5", "flag": 1}
     assert (interview.prediction().value, interview.spent) == ("ill", 6)
+
+
+def test_a_budget_is_kept_for_a_costly_feature_that_tells_more(exact):
+    model, prices = exact({"a": 3, "b": 1}), {"a": 100, "b": 2}
+    assert finish(ib.Interview(model, prices, budget=102)) == ["b", "a"]
+    assert finish(ib.Interview(model, prices, budget=101)) == ["a"]
