@@ -16,6 +16,7 @@ import pandas as pd
 
 import pyro_icebreaker as ib
 from pyro_icebreaker.acquire.registry import STRATEGY_NAMES, choose_cells
+from pyro_icebreaker.plots.curves import plot_curves
 from pyro_icebreaker.simulate.comparison import by_seed, final, money_needed
 from pyro_icebreaker.simulate.protocol import split_table
 from pyro_icebreaker.tables.balance import balance_classes
@@ -160,6 +161,14 @@ def report(runs: pd.DataFrame) -> None:
             )
 
 
+def save_curves(runs: pd.DataFrame, out: Path) -> None:
+    """auto beside rows, which ran on the same seeds."""
+    for task, curves in runs[runs["strategy"].isin(["auto", "rows"])].groupby("task"):
+        classes = TASKS[task].predict and TASKS[task].table in common.CLASS_TARGETS
+        metrics = ["nll", "roc_auc" if classes else "rmse"]
+        plot_curves(curves, metrics).savefig(out / f"{task}.png", dpi=100)
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     parser = common.make_parser(__doc__)
     parser.add_argument("--tables", nargs="+", choices=[*TASKS, "timing"])
@@ -193,7 +202,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         for seed in seeds(strategy)
     ]
     if cases:
-        report(common.run_all(replay_task, cases, args.out, args.jobs, redo, data=args.data))
+        runs = common.run_all(replay_task, cases, args.out, args.jobs, redo, data=args.data)
+        report(runs)
+        if args.out:
+            save_curves(runs, args.out)
     cases = [
         {"goal": goal, "strategy": strategy}
         for goal in ("predict", "impute")
