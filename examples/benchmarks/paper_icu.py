@@ -36,7 +36,13 @@ EXPERIMENT = paper.Experiment(
     "mimic",
     paper_sizes=paper.Sizes(seeds=10, rounds=50, spend=50, epochs=500),
     our_sizes=paper.Sizes(
-        seeds=3, rounds=3, spend=500, epochs=100, test_rows=50, pool_rows=600, score_rounds=(1, 3)
+        seeds=3,
+        rounds=5,
+        spend=300,
+        epochs=200,
+        test_rows=80,
+        pool_rows=600,
+        score_rounds=(1, 3, 5),
     ),
     predict=True,
     start=0.005,

@@ -15,7 +15,15 @@ EXPERIMENT = paper.Experiment(
     paper.load_uci,
     "uci",
     paper_sizes=paper.Sizes(seeds=10, rounds=20, spend=50, epochs=1500),
-    our_sizes=paper.Sizes(seeds=3, rounds=3, spend=150, epochs=250, test_rows=100, pool_rows=400),
+    our_sizes=paper.Sizes(
+        seeds=3,
+        rounds=5,
+        spend=100,
+        epochs=500,
+        test_rows=100,
+        pool_rows=400,
+        score_rounds=(1, 3, 5),
+    ),
 )
 
 

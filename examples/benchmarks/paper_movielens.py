@@ -23,7 +23,15 @@ EXPERIMENT = paper.Experiment(
     load,
     "movielens",
     paper_sizes=paper.Sizes(seeds=10, rounds=15, spend=2000, epochs=300),
-    our_sizes=paper.Sizes(seeds=3, rounds=2, spend=4000, epochs=50, test_rows=60, pool_rows=400),
+    our_sizes=paper.Sizes(
+        seeds=3,
+        rounds=5,
+        spend=2000,
+        epochs=80,
+        test_rows=60,
+        pool_rows=400,
+        score_rounds=(1, 3, 5),
+    ),
     start=0.005,
     hidden=0.2,
 )

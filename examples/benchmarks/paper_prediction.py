@@ -20,7 +20,15 @@ EXPERIMENT = paper.Experiment(
     paper.load_uci,
     "uci",
     paper_sizes=paper.Sizes(seeds=10, rounds=90, spend=25, epochs=1500),
-    our_sizes=paper.Sizes(seeds=3, rounds=2, spend=500, epochs=120, test_rows=25, pool_rows=400),
+    our_sizes=paper.Sizes(
+        seeds=3,
+        rounds=5,
+        spend=200,
+        epochs=300,
+        test_rows=40,
+        pool_rows=400,
+        score_rounds=(1, 3, 5),
+    ),
     predict=True,
 )
 
