@@ -58,6 +58,8 @@ class Experiment:
     predict: bool = False
     start: float = 0.02
     hidden: float = 0.4
+    # The paper treats every column as real, and nll compares only between equal types.
+    column_type: str | ib.Ordinal = "real"
 
 
 QUICK = Sizes(seeds=1, rounds=1, spend=30, epochs=10, test_rows=6, pool_rows=30)
@@ -135,8 +137,7 @@ def replay_method(
         )
     frame = experiment.load(data, table, seed)
     target = common.TARGETS[table] if experiment.predict else None
-    # The paper treats every column as real, and nll compares only between equal types.
-    schema = dict.fromkeys(frame.columns, "real")
+    schema = dict.fromkeys(frame.columns, experiment.column_type)
     if table in common.CLASS_TARGETS:
         schema[target] = "binary"
     result = ib.replay(

@@ -1,8 +1,8 @@
 """The paper's MovieLens experiment, figure 6: the top 2,000 users by the top 1,000 movies.
 
-Only ratings that exist can be bought. Departures, beside the sizes printed: location and scale
-are learned from the bought cells, and a movie with no bought rating scores what one random
-rating of it would. The methods named `_default` use this package's default model.
+Only ratings that exist can be bought. Departures, beside the sizes printed: ratings are
+ordinal, so that all movies share one scale, which a few bought ratings of each could not give.
+The methods named `_default` use this package's default model.
 """
 
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ import pandas as pd
 import paper
 from ratings import load_ratings
 
+import pyro_icebreaker as ib
 from pyro_icebreaker.plots.purchases import plot_cells_per_row
 
 
@@ -34,6 +35,7 @@ EXPERIMENT = paper.Experiment(
     ),
     start=0.005,
     hidden=0.2,
+    column_type=ib.Ordinal([1, 2, 3, 4, 5]),
 )
 
 
