@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from pyro_icebreaker.infer.loop import Draws
 from pyro_icebreaker.model.belgam import Belgam
 from pyro_icebreaker.model.codec import Cells, Codec
 from pyro_icebreaker.model.columns import Scale
+from pyro_icebreaker.model.priors import Spreads
 from pyro_icebreaker.model.warp import Warp
 from pyro_icebreaker.tables.cells import plain
 from pyro_icebreaker.tables.schema import Column, Schema
@@ -25,8 +26,8 @@ from pyro_icebreaker.tables.validate import check_size
 from pyro_icebreaker.tables.write import atomic_output
 
 FORMAT = "pyro_icebreaker model"
-# Weights are stored in units of their prior. Changing a constant of the decoders, the encoder
-# or the noise changes their meaning, and needs a new version with a migration.
+# Weights are stored in units of their prior, whose spreads the file keeps. Changing any other
+# constant of the decoders, the encoder or the noise needs a new version with a migration.
 VERSION = 1
 
 Path = str | os.PathLike[str]
@@ -46,6 +47,7 @@ def write(
         "custom": [name for name in ("decoder", "prior") if getattr(config, name) is not None],
         "schema": schema.to_json(),
         "target": belgam.target,
+        "spreads": asdict(belgam.spreads),
         "scales": [_describe(scale) for scale in belgam.codec.scales],
         "rows": [plain(row) for row in row_ids],
     }
@@ -99,7 +101,7 @@ def _assemble(
     schema = Schema.from_json(description["schema"])
     described = zip(schema.modelled, description["scales"], strict=True)
     codec = Codec([_restore(schema[name], scale) for name, scale in described], device)
-    belgam = Belgam(codec, config, description["target"])
+    belgam = Belgam(codec, config, description["target"], Spreads(**description["spreads"]))
     draws = Draws(*(codec.tensor(arrays[field.name]) for field in fields(Draws)))
     if draws.position.shape[-1] != belgam.num_weights + belgam.num_noise:
         raise IcebreakerError("the decoder's size differs from that of the stored weights.")

@@ -21,7 +21,7 @@ from pyro_icebreaker.model.likelihoods import (
     Noise,
     StandardNormal,
 )
-from pyro_icebreaker.model.priors import MEASUREMENTS, RATINGS
+from pyro_icebreaker.model.priors import MEASUREMENTS, RATINGS, Spreads
 
 
 class Belgam:
@@ -31,14 +31,21 @@ class Belgam:
     all its sizes filled in.
     """
 
-    def __init__(self, codec: Codec, config: Config, target: int | None = None) -> None:
+    def __init__(
+        self,
+        codec: Codec,
+        config: Config,
+        target: int | None = None,
+        spreads: Spreads | None = None,
+    ) -> None:
         assert config.latent_dim is not None and config.hidden_sizes is not None
         self.codec, self.config, self.target = codec, config, target
         assert config.num_particles is not None
         self.latent_dim = latent_dim = config.latent_dim
         self.num_particles = config.num_particles
         self.noise = Noise(config.noise)
-        self.spreads = RATINGS if are_ratings([s.column for s in codec.scales]) else MEASUREMENTS
+        ratings = are_ratings([scale.column for scale in codec.scales])
+        self.spreads = spreads or (RATINGS if ratings else MEASUREMENTS)
         outputs, device = codec.num_outputs, config.device
         self.decoder: Decoder
         if config.decoder is not None:
@@ -57,6 +64,8 @@ class Belgam:
 
         seeded = torch.Generator().manual_seed(0)
         self._probes = balanced_noise(2 * latent_dim + 32, latent_dim, seeded).to(device)
+        counts = np.array([scale.count for scale in codec.scales])
+        self._noise_floor = codec.tensor(self.spreads.floor(counts))
         self._output_columns = codec.tensor(codec.output_columns)
         owners = codec.output_columns[len(codec.scalars) :, None]
         self._membership = codec.tensor((owners == codec.categoricals).astype(float))
@@ -163,7 +172,7 @@ class Belgam:
         shared, own = noise.flatten(1).split([1, self.num_noise - 1], -1)
         prior = self.spreads
         log_scale = prior.noise_own * own + (prior.noise_shared * shared + prior.noise_log_median)
-        return (prior.noise_floor + log_scale.exp()).index_select(1, self._output_columns)
+        return (self._noise_floor + log_scale.exp()).index_select(1, self._output_columns)
 
     def level_logits(
         self, located: Tensor, scale: Tensor, levels: np.ndarray | slice = slice(None)

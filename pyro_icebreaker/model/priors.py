@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 
 @dataclass(frozen=True)
 class Spreads:
@@ -9,7 +11,7 @@ class Spreads:
 
     linear: float = 0.55  # of an output's linear part
     network: float = 0.75  # of its network part
-    common: float = 0.2  # of the loading that all columns share
+    common: float = 0.0  # of a loading that all columns share, which needs them to point one way
     bias: float = 0.5
     slope: float = 2.8  # of a first-layer unit's input
     log_relevance: float = 0.4
@@ -21,9 +23,15 @@ class Spreads:
     target_rest: float = 0.6
     # noise scale = floor + exp(log median + shared * normal + own * normal of the column)
     noise_floor: float = 0.08
+    noise_scarcity: float = 0.8
     noise_log_median: float = -1.0
     noise_shared: float = 0.5
     noise_own: float = 0.6
+
+    def floor(self, counts: np.ndarray) -> np.ndarray:
+        """The least noise of columns with ``counts[column]`` measured cells. A column's map is
+        fitted to those same cells, and a few of them always look tidy under it."""
+        return self.noise_floor + self.noise_scarcity / (1 + (counts / 4) ** 2)
 
 
 MEASUREMENTS = Spreads()

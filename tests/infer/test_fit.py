@@ -103,6 +103,16 @@ def test_units_do_not_matter(unit, origin):
     pd.testing.assert_frame_equal((moved - origin) / unit, plain, atol=0.02)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_target_is_learned_whichever_way_it_points_from_its_features(sign):
+    rng = np.random.default_rng(1)
+    features = pd.DataFrame(rng.normal(size=(212, 1)) + 0.7 * rng.normal(size=(212, 40)))
+    table = features.rename(columns=str).assign(y=(sign * features.mean(axis=1) > 0).astype(int))
+    train, test = table.head(12), table.tail(200)
+    chances = ib.fit(train, "y").probabilities(test.assign(y=NAN), "y").to_numpy()
+    assert -np.log(chances[np.arange(200), test["y"]]).mean() < np.log(2) / 2
+
+
 def test_one_wild_value_does_little_harm():
     table = correlated()
     table.loc[0, "c"] = 1e6

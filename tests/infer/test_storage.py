@@ -10,6 +10,8 @@ from safetensors.numpy import save_file
 
 import pyro_icebreaker as ib
 from pyro_icebreaker.infer import storage
+from pyro_icebreaker.model import belgam
+from pyro_icebreaker.model.priors import Spreads
 
 FIXTURES = Path(__file__).parent / "data"
 
@@ -30,6 +32,13 @@ def test_version_1_files_still_give_their_answers(name):
     posterior = ib.load(FIXTURES / f"model_v1_{name}.safetensors")
     filled = posterior.impute(pd.DataFrame(frozen["rows"]))
     pd.testing.assert_frame_equal(filled, pd.DataFrame(frozen[name]), rtol=0.01)
+
+
+def test_a_saved_model_keeps_its_prior_when_the_default_changes(mixed, tmp_path, monkeypatch):
+    mixed.posterior.save(tmp_path / "model")
+    monkeypatch.setattr(belgam, "MEASUREMENTS", Spreads(linear=2.0, noise_floor=1.0))
+    rows = mixed.table.head(9)
+    assert ib.load(tmp_path / "model").impute(rows).equals(mixed.posterior.impute(rows))
 
 
 def test_a_custom_decoder_must_be_passed_again(mixed, tmp_path):
