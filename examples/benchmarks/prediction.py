@@ -35,7 +35,10 @@ PARTS = {
 }
 AZUA = {"boston": 1.96, "concrete": 1.47, "energy": 1.18}  # its best reported sums
 BUDGET_SHARE = 0.4
-CONFIDENCES = (0.95, 0.85, 0.75)
+STOPS = [
+    *(("confidence", share) for share in (0.95, 0.85, 0.75)),
+    *(("min_gain_per_price", nats) for nats in (0.0003, 0.00045, 0.0006)),
+]
 
 
 def build_case(data, part, table, seed):
@@ -110,24 +113,15 @@ def class_scores(labels, probabilities):
     }
 
 
-def interview_path(posterior, prices, budget, case):
-    """[step, (P(target = 1), spent)], answering from a test row and skipping what it lacks."""
-    interview = ib.Interview(posterior, prices, budget=budget, confidence=max(CONFIDENCES))
-    path = []
-    while True:
-        path.append((interview.prediction().probabilities[1], interview.spent))
-        if (question := interview.next_question()) is None:
-            return np.array(path)
+def interview_result(posterior, prices, case, settings):
+    """P(target = 1) and the money spent, answering from a test row and skipping what it lacks."""
+    interview = ib.Interview(posterior, prices, **settings)
+    while question := interview.next_question():
         if pd.isna(case[question.column]):
             interview.skip(question.column)
         else:
             interview.answer(question.column, case[question.column])
-
-
-def end_of(path, confidence):
-    """A lower confidence asks the same questions and stops sooner, so one path serves all."""
-    sure = np.maximum(path[:, 0], 1 - path[:, 0]) >= confidence
-    return path[sure.argmax() if sure.any() else -1]
+    return interview.prediction().probabilities[1], interview.spent
 
 
 def interviews(posterior, price_list, split, target):
@@ -135,13 +129,15 @@ def interviews(posterior, price_list, split, target):
     labels = split.truth[target]
     everything = class_scores(labels, posterior.probabilities(split.test, target)[1])
     lines = [{"asked": "all features", "spent": whole_row, **everything}]
-    for budget in (None, BUDGET_SHARE * whole_row):
-        paths = [interview_path(posterior, price_list, budget, r) for _, r in split.test.iterrows()]
-        for confidence in CONFIDENCES:
-            probabilities, spent = np.transpose([end_of(path, confidence) for path in paths])
-            asked = f"until {confidence:.0%} sure" + (f", budget {budget:.2f}" if budget else "")
-            scores = class_scores(labels, probabilities)
-            lines.append({"asked": asked, "spent": spent.mean(), **scores})
+    for name, value in [*STOPS, ("budget", BUDGET_SHARE * whole_row)]:
+        probabilities, spent = np.transpose(
+            [
+                interview_result(posterior, price_list, case, {name: value})
+                for _, case in split.test.iterrows()
+            ]
+        )
+        scores = class_scores(labels, probabilities)
+        lines.append({"asked": f"{name}={value:.5g}", "spent": spent.mean(), **scores})
     return [
         line
         | {"share of price": line["spent"] / whole_row}

@@ -85,6 +85,7 @@ class Interview:
     :param confidence: for levels, stop when one is this probable.
     :param tolerance: for numbers, stop when half the 90% interval's width is at most this.
     :param min_gain: never ask for what is expected to tell less than this many nats.
+    :param min_gain_per_price: nor for what tells less than this many nats per unit of price.
     :param row_fee: paid once, with the first feature that is not free.
     """
 
@@ -98,6 +99,7 @@ class Interview:
         confidence: float = 0.95,
         tolerance: float | None = None,
         min_gain: float = 0.005,
+        min_gain_per_price: float = 0.0,
         row_fee: float = 0.0,
     ) -> None:
         schema, target = posterior.schema, posterior.target
@@ -105,7 +107,12 @@ class Interview:
             raise IcebreakerError("An interview needs a model that was fitted with a target.")
         if schema[target].kind == "unknown":
             raise IcebreakerError(f"The model has seen no value of its target {shown(target)}.")
-        limits = {"budget": budget or 0, "tolerance": tolerance or 0, "min_gain": min_gain}
+        limits = {
+            "budget": budget or 0,
+            "tolerance": tolerance or 0,
+            "min_gain": min_gain,
+            "min_gain_per_price": min_gain_per_price,
+        }
         for name, value in limits.items():
             if not (is_number(value) and value >= 0):
                 raise IcebreakerError(f"{name} must be a number from 0 up, not {shown(value)}.")
@@ -115,7 +122,8 @@ class Interview:
             raise IcebreakerError(f"{shown(target)} is no number; use confidence, not tolerance.")
         self._posterior, self._target = posterior, schema[target]
         self._budget = math.inf if budget is None else budget
-        self._confidence, self._tolerance, self._min_gain = confidence, tolerance, min_gain
+        self._confidence, self._tolerance = confidence, tolerance
+        self._min_gain, self._min_gain_per_price = min_gain, min_gain_per_price
         self._features = [n for n in schema.modelled if n != target and schema[n].kind != "unknown"]
         self._prices = _feature_prices(prices, list(schema), self._features, row_fee)
         self._states = [_State({})]
@@ -144,7 +152,7 @@ class Interview:
             return None
         if self._best_question(math.inf):
             return "out of money"
-        return "no feature that is left would tell much"
+        return "no feature that is left is worth asking for"
 
     def next_question(self) -> Question | None:
         """The question that tells most per unit of price; None when it is time to stop."""
@@ -211,7 +219,11 @@ class Interview:
         offers: list[tuple[tuple[int, ...], float]] = [((f,), prices[f]) for f in affordable]
         for group in set(self._prices.group[affordable]) - {-1, *self._prices.group[held]}:
             offers += self._group_offers(group, affordable, prices, money)
-        offers = [offer for offer in offers if self._gain(offer[0]) >= self._min_gain]
+        offers = [
+            (features, price)
+            for features, price in offers
+            if self._gain(features) >= max(self._min_gain, self._min_gain_per_price * price)
+        ]
         if not offers:
             return None
         best = self._best_offer(offers, money)

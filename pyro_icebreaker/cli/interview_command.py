@@ -34,6 +34,9 @@ def interview(
         float | None, typer.Option(help="Stop when half a number's 90% interval is this small.")
     ] = None,
     min_gain: Annotated[float, typer.Option(help="Ask for nothing worth fewer nats.")] = 0.005,
+    min_gain_per_price: Annotated[
+        float, typer.Option(help="Ask for nothing worth fewer nats per unit of price.")
+    ] = 0.0,
     row_fee: common.RowFee = 0.0,
     decimal: common.Decimal = None,
     thousands: common.Thousands = None,
@@ -56,6 +59,7 @@ def interview(
         confidence=confidence,
         tolerance=tolerance,
         min_gain=min_gain,
+        min_gain_per_price=min_gain_per_price,
         row_fee=row_fee,
     )
     common.say("Type a value, or skip, undo or stop.")

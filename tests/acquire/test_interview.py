@@ -70,7 +70,7 @@ def test_asks_by_information_per_price_and_never_for_noise(exact):
     interview = ib.Interview(model)
     assert interview.next_question().gain == pytest.approx(np.log(15 / 6) / 2)
     assert finish(interview) == ["a", "b", "c"]
-    assert interview.stop_reason == "no feature that is left would tell much"
+    assert interview.stop_reason == "no feature that is left is worth asking for"
     assert finish(ib.Interview(model, {"a": 50, "b": 1, "c": 0, "noise": 0})) == ["c", "b", "a"]
 
 
@@ -84,6 +84,22 @@ def test_a_panel_is_valued_as_a_whole_and_paid_for_once(exact):
     assert question.gain == pytest.approx(np.log(6.46 / 3.25) / 2)
     assert finish(interview) == ["a", "b", "c", "d"]
     assert interview.history()["price"].tolist() == [10, 0, 0, 10]
+
+
+def test_a_question_must_be_worth_its_price(exact):
+    # Once b is known, a tells log(10 / 1) / 2 = 1.151 nats for 100.
+    model, prices = exact({"a": 3, "b": 2}), {"a": 100, "b": 1}
+    assert finish(ib.Interview(model, prices, min_gain_per_price=0.0115)) == ["b", "a"]
+    thrifty = ib.Interview(model, prices, min_gain_per_price=0.0116)
+    assert finish(thrifty) == ["b"]
+    assert thrifty.stop_reason == "no feature that is left is worth asking for"
+
+
+def test_a_panel_can_be_worth_its_price_when_none_of_its_features_is(exact):
+    # Each tells log(3 / 2) / 2 = 0.20 nats, and both together log(3) / 2 = 0.55.
+    prices = price_list(("a", 10, "P", 0), ("b", 10, "P", 0))
+    interview = ib.Interview(exact({"a": 1, "b": 1}), prices, min_gain_per_price=0.05)
+    assert (finish(interview), interview.spent) == (["a", "b"], 10)
 
 
 def test_a_panel_of_twins_is_not_counted_twice(exact):
@@ -154,7 +170,14 @@ def test_a_clear_case_stops_sooner_than_an_unclear_one(exact):
 
 
 @pytest.mark.parametrize(
-    "options", [{"budget": -1}, {"confidence": 95}, {"tolerance": 1}, {"min_gain": np.nan}]
+    "options",
+    [
+        {"budget": -1},
+        {"confidence": 95},
+        {"tolerance": 1},
+        {"min_gain": np.nan},
+        {"min_gain_per_price": -1},
+    ],
 )
 def test_bad_settings_are_named(exact, options):
     with pytest.raises(ib.IcebreakerError, match=next(iter(options))):

@@ -161,6 +161,11 @@ def test_interview_tells_levels_from_commands_and_survives_the_end_of_input(run,
     assert status == 0 and expected in out and out.splitlines()[-1].startswith("state: ")
 
 
+def test_interview_asks_for_nothing_that_is_not_worth_its_price(run):
+    status, out, _ = run(f"{ASK_ALL} --min-gain-per-price 5")
+    assert status == 0 and "is worth asking for. Spent 0.00" in out
+
+
 def test_a_study_serves_as_the_model_and_brings_its_prices(run):
     table = ib.read_table("table.csv", "patient")
     prices = dict.fromkeys(table.columns, 7.0)
