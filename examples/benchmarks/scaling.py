@@ -75,7 +75,7 @@ def step_time(shape: str, quick: bool) -> dict[str, float]:
 def throughput(jobs: int, quick: bool) -> dict[str, float]:
     """Runs a minute, the first time (which starts the workers) and the second."""
     table = sparse_table(40 if quick else 300, 10, 10)
-    config, seeds, rounds = (common.quick_config(), 1, 1) if quick else (None, 6, 3)
+    config, seeds, rounds = (common.quick_config(), 1, 1) if quick else (None, 16, 3)
     speeds = {}
     for name in ("first replay", "second replay"):
         start = time.perf_counter()
