@@ -11,7 +11,7 @@ _CHOICES = {
     "network": ("residual", "mlp"),
     "encoder": ("factors", "pointnet"),
     "noise": ("logistic", "normal"),
-    "preconditioner": ("frozen", "paper"),
+    "preconditioner": ("frozen", "paper", "tracking"),
     "feature_score": ("information", "eddi"),
 }
 _COUNTS = [
@@ -81,7 +81,7 @@ class Config:
     num_chains: int = 4
     num_draws: int | None = None
     burn_in: float = 0.35
-    batch_size: int = 128
+    batch_size: int | None = None
     num_particles: int | None = None
     latent_dim: int | None = None
     hidden_sizes: tuple[int, ...] | None = None
@@ -98,14 +98,15 @@ class Config:
     conditional_weight: float | None = None
     point_estimate: bool = False
     shared_pass: bool = True
-    preconditioner: str = "frozen"
-    step_size: float = 0.4
-    friction: float = 0.15
+    preconditioner: str = "tracking"
+    step_size: float = 0.6
+    friction: float = 0.12
     temperature: float = 1.0
     learning_rate: float = 0.008
     feature_score: str = "information"
     device: str = "cpu"
     condition: bool = True
+    link_units: int | None = None
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -116,6 +117,7 @@ class Config:
             self._require_number(name, Real, lambda v: 0 < v < float("inf"), "above 0")
         for name in _SHARES:
             self._require_number(name, Real, lambda v: 0 <= v < 1, "from 0 to below 1")
+        self._require_number("link_units", Integral, lambda v: v >= 0, "a whole number from 0")
         if self.hidden_sizes is not None:
             valid = isinstance(self.hidden_sizes, tuple | list) and all(
                 isinstance(size, int) and size > 0 for size in self.hidden_sizes

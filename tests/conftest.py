@@ -12,10 +12,11 @@ from pyro_icebreaker.infer.loop import Draws
 from pyro_icebreaker.model.blueprint import Blueprint
 from pyro_icebreaker.model.cells import Cells
 from pyro_icebreaker.model.codec import Codec, learn_likelihoods
+from pyro_icebreaker.model.links import Wiring
 from pyro_icebreaker.model.priors import Spreads
 from pyro_icebreaker.posterior.fitted import Fitted
 from pyro_icebreaker.posterior.fitting import Parts
-from pyro_icebreaker.posterior.stages import Stage, Stages
+from pyro_icebreaker.posterior.predictive import Predictor
 
 matplotlib.use("Agg")
 # Tests run in several processes, and their tensors are too small to gain from threads.
@@ -41,16 +42,15 @@ def linear_gaussian():
         settings = {"latent_dim": 2, "hidden_sizes": (), "network": "mlp", "noise": "normal"}
         settings["num_particles"] = 8
         config = ib.Config(noise_scale=noise, warp=False, **settings, **changes)
-        codec = Codec(learn_likelihoods(cells, list(schema.values()), warp=False, own={}))
+        codec = Codec(learn_likelihoods(cells, list(schema.values()), warp=False))
         belgam, guide = Parts().build(
-            Blueprint(codec, config, Spreads(), np.zeros(4), targets=(3,))
+            Blueprint(codec, config, Spreads(), Wiring.none(4), targets=(3,))
         )
         position = torch.tensor(np.array([[*loadings.ravel(), *b] for b in biases])).float()[None]
         shape = position.shape[:2]
         encoder = torch.zeros(*shape, guide.layout.size)
-        draws = Draws(position, encoder, torch.zeros(shape), torch.ones(shape), torch.zeros(1))
-        stages = Stages([np.arange(4)], None, {0: Stage(np.arange(4), None, belgam, guide, draws)})
-        return ib.Posterior(Fitted(schema, ("y",), {}, stages, cells, unit.index, codec.has_data))
+        predictor = Predictor(belgam, guide, Draws(position, encoder, torch.ones(shape), torch.zeros(1)), ("y",))
+        return ib.Posterior(Fitted(schema, ("y",), {}, predictor, cells, unit.index))
 
     covariance = loadings @ loadings.T + noise**2 * np.eye(4)
 

@@ -62,7 +62,7 @@ def _column(name: Any, declaration: Any) -> Column:
         return _from_fields(name, declaration)
     # A likelihood says as which built-in type its values are read and checked.
     if hasattr(declaration, "declaration") and not isinstance(declaration, type):
-        return _column(name, declaration.declaration())
+        return replace(_column(name, declaration.declaration()), likelihood=declaration)
     raise IcebreakerError(
         f"column {shown(name)}: declare a type by its name, such as 'positive', with Ordinal([...])"
         f", Categorical([...]), a dict of fields or a Likelihood(), not {shown(declaration)}"

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from pyro_icebreaker.infer.preconditioners import Preconditioner
 
+WALL = 30.0  # A kick that no chain in equilibrium gets.
+
 
 class Integrator:
     """Moves chains at ``position[chain, coordinate]`` towards exp(-U / temperature).
@@ -17,7 +19,7 @@ class Integrator:
         position = position + G momentum
 
     G and B are the preconditioner's. A chain whose gradient is not finite returns to its last
-    good position and halves its steps.
+    good position and halves its steps. One that runs into a wall only turns round.
     """
 
     def __init__(
@@ -32,7 +34,7 @@ class Integrator:
         self.momentum = torch.zeros_like(position)
         self.divergences = position.new_zeros(len(position), dtype=torch.long)
         self._last_position = position
-        self._last_gradient = self._gain = self._kick = torch.zeros_like(position)
+        self._last_gradient = self._gain = self._kick = self._normal = torch.zeros_like(position)
 
     @property
     def heat(self) -> Tensor:
@@ -45,21 +47,26 @@ class Integrator:
         position, gradient = self._recover(position, gradient)
         self._adapt(position, gradient)
         normal = torch.randn(position.shape, generator=self.generator, dtype=position.dtype)
+        normal, last = normal.to(position.device), self._normal
+        if self.preconditioner.averages_noise:
+            self._normal, normal = normal, (normal + last) / 2
         self.momentum.mul_(1 - self.tuning.friction).addcmul_(self._gain, gradient, value=-1)
-        self.momentum.addcmul_(self._kick, normal.to(position.device))
+        self.momentum.addcmul_(self._kick, normal)
         if (limit := self.preconditioner.momentum_limit(self.num_steps)) < math.inf:
             self.momentum.clamp_(-limit, limit)
+        self.preconditioner.watch(self.heat)
         self.num_steps += 1
         return torch.addcmul(position, self._gain, self.momentum)
 
     def _recover(self, position: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
         diverged = ~gradient.square().sum(1, keepdim=True).isfinite()
-        if diverged.any():
+        steep = (self._gain * gradient).abs().amax(1, keepdim=True) > WALL
+        if (goes_back := diverged | steep).any():
             self.divergences += diverged[:, 0]
-            self._gain = torch.where(diverged, self._gain / 2, self._gain)
-            self.momentum = torch.where(diverged, 0.0, self.momentum)
-            position = torch.where(diverged, self._last_position, position)
-            gradient = torch.where(diverged, self._last_gradient, gradient)
+            self._gain = torch.where(goes_back, self._gain / 2, self._gain)
+            self.momentum = torch.where(diverged, 0.0, torch.where(steep, -1, 1) * self.momentum)
+            position = torch.where(goes_back, self._last_position, position)
+            gradient = torch.where(goes_back, self._last_gradient, gradient)
         self._last_position, self._last_gradient = position, gradient
         return position, gradient
 

@@ -1,36 +1,12 @@
-"""Quick linear fits. They size the model and start its chains, and give no answer themselves."""
+"""A quick factor analysis. It sizes the model and starts its chains, and gives no answer itself."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.utils.extmath import randomized_svd
 
-PENALTIES = np.geomspace(1e-4, 1e4, 33)
 LEAST_VARIANCE = 1e-6
 NUM_SWEEPS = 25
-
-
-@dataclass(frozen=True)
-class Ridge:
-    """One output's Bayesian regression, with the penalty that has the most evidence."""
-
-    offset: float
-    slopes: np.ndarray  # [feature]
-    noise: float
-    log_evidence: float
-
-
-def ridge(features: np.ndarray, values: np.ndarray, penalties: np.ndarray = PENALTIES) -> Ridge:
-    """Regress ``values[row]`` on ``features[row, feature]``."""
-    count, centre, centred = len(values), features.mean(0), values - values.mean()
-    left, singular, right = np.linalg.svd(features - centre, full_matrices=False)
-    along = left.T @ centred
-    kept = singular**2 / (singular**2 + penalties[:, None])  # [penalty, direction]
-    # With the noise profiled out, evidence = (y'(I - H)y)^(-n/2) Π (1 - kept)^(1/2).
-    variance = np.maximum((centred @ centred - kept @ along**2) / count, LEAST_VARIANCE)
-    evidence = 0.5 * (np.log1p(-kept.clip(max=1 - 1e-15)).sum(1) - count * np.log(variance))
-    best = evidence.argmax()
-    slopes = right.T @ (along * singular / (singular**2 + penalties[best]))
-    return Ridge(values.mean() - centre @ slopes, slopes, variance[best] ** 0.5, evidence[best])
 
 
 @dataclass(frozen=True)
@@ -86,9 +62,10 @@ def _principal_components(
     values: np.ndarray, mask: np.ndarray, most: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     offsets = values.sum(0) / mask.sum(0).clip(1)
-    centred, known = (values - offsets) * mask, mask.astype(float)
-    variances, directions = np.linalg.eigh(centred.T @ centred / (known.T @ known + 2))
-    loadings = directions[:, -most:] * np.sqrt(variances[-most:].clip(0.02))
+    # Zeros in the gaps shrink a covariance by the shares of both its columns.
+    centred = (values - offsets) * mask / np.sqrt((mask.sum(0) + 2) * max(mask.mean(), 1e-9))
+    _, singular, directions = randomized_svd(centred, most, random_state=0)
+    loadings = directions.T * singular.clip(0.15)
     return offsets, loadings, np.full(len(offsets), 0.1)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -20,14 +20,20 @@ from pyro_icebreaker.infer.isolation import isolated
 from pyro_icebreaker.infer.minibatches import minibatches
 from pyro_icebreaker.infer.objectives import ConditionalBound, PredictiveBound, RowBound
 from pyro_icebreaker.infer.sghmc import SGHMC, Params
-from pyro_icebreaker.infer.start import Start, initial_position
+from pyro_icebreaker.infer.start import initial_position
+from pyro_icebreaker.infer.survey import Survey
+from pyro_icebreaker.model.strides import flip
+from pyro_icebreaker.model.priors import KNOBS
 from pyro_icebreaker.model.batch import Batch
 from pyro_icebreaker.model.belgam import Belgam
 from pyro_icebreaker.model.guide import Guide
-from pyro_icebreaker.progress import progress
 
 MAX_THINNING_EPOCHS = 10
 MAX_DIVERGENCES = 12
+
+_PER_DRAW = ("position", "encoder", "kinetic_temperature")
+_ENCODER, _POSITION = "icebreaker.encoder", "icebreaker.position"
+PARAM_RATE = 0.1
 
 KernelFactory = Callable[..., SGHMC]
 
@@ -38,28 +44,41 @@ class Draws:
 
     position: Tensor
     encoder: Tensor
-    bound: Tensor
     kinetic_temperature: Tensor
     divergences: Tensor
+    params: dict[str, Tensor] = field(default_factory=dict)  # A model's own, by name.
+
+    def only(self, draws: np.ndarray) -> "Draws":
+        return replace(self, **{name: getattr(self, name)[:, draws] for name in _PER_DRAW})
+
+    def joined(self, later: "Draws") -> "Draws":
+        pairs = {name: [getattr(each, name) for each in (self, later)] for name in _PER_DRAW}
+        return replace(later, **{name: torch.cat(pair, 1) for name, pair in pairs.items()})
 
 
 class _Adam(torch.optim.Optimizer):
-    """Adam for tensors of ``[chain, weight]`` that skips a chain whose gradient is not finite."""
+    """Adam that skips a gradient that is not finite, chain by chain if there are chains. Its
+    rate falls to 0 over ``lifetime`` steps."""
 
-    def __init__(self, params: list[Tensor], lr: float) -> None:
+    def __init__(
+        self, params: list[Tensor], lr: float, by_chain: bool, lifetime: float = math.inf
+    ) -> None:
         (self.weights,) = params
-        self.lr, self.num_steps = lr, 0
+        self.lr, self.by_chain, self.lifetime, self.num_steps = lr, by_chain, lifetime, 0
         self.mean, self.squares = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        assert self.weights.grad is not None
-        gradient = self.weights.grad
-        gradient = torch.where(gradient.square().sum(1, keepdim=True).isfinite(), gradient, 0.0)
+        if (gradient := self.weights.grad) is None or self.num_steps >= self.lifetime:
+            return
+        size = gradient.square().sum(1, keepdim=True) if self.by_chain else gradient.square().sum()
+        if not size.isfinite().all():
+            gradient = torch.where(size.isfinite(), gradient, 0.0)
         self.num_steps += 1
         self.mean.lerp_(gradient, 0.1)
         self.squares.lerp_(gradient.square(), 0.001)
         rate = self.lr * math.sqrt(1 - 0.999**self.num_steps) / (1 - 0.9**self.num_steps)
+        rate *= 1 - self.num_steps / self.lifetime
         self.weights.addcdiv_(self.mean, self.squares.sqrt().add_(1e-8), value=-rate)
 
 
@@ -84,81 +103,110 @@ def build_kernel(
         "temperature": config.temperature,
         "preconditioner": config.preconditioner,
         "min_curvature": 0.5,  # A weight's curvature is at least its prior's, which is 1.
-        "noise_share": 0.4,
+        "noise_share": KNOBS.get("share", 0.8),
     } | getattr(factory, "keywords", {})
     return factory(potential_fn=potential_fn, batched=True, generator=generator, **settings)
 
 
-def run_chains(
-    belgam: Belgam,
-    guide: Guide,
-    data: Batch,
-    seed: int,
-    kernel: KernelFactory | None = None,
-    start: Start | None = None,
-) -> Draws:
-    """Sample the posterior given ``data``, whose rows each hold at least one cell."""
-    config = belgam.config
-    assert config.num_steps is not None and config.num_particles is not None
-    num_particles, generator = config.num_particles, torch.Generator().manual_seed(seed)
-    with isolated():
-        position = initial_position(belgam, start, generator)
-    initial_encoder = guide.initial_weights(config.num_chains, generator).to(config.device)
-    burn_in, kept_steps = _schedule(config, len(data))
-    objective = _objective(belgam)
-    model = partial(belgam.model, num_chains=config.num_chains, num_particles=num_particles)
+class Chains:
+    """The chains of one fit to ``data``, whose rows each hold a cell. They can always go on."""
 
-    def encoder() -> Tensor:
-        has_weights = initial_encoder.numel() > 0
-        return pyro.param("encoder", initial_encoder) if has_weights else initial_encoder
+    def __init__(
+        self,
+        belgam: Belgam,
+        guide: Guide,
+        data: Batch,
+        seed: int,
+        kernel: KernelFactory | None = None,
+        found: Survey | None = None,
+    ) -> None:
+        self.belgam, self.guide, self.config = belgam, guide, belgam.config
+        config, generator = belgam.config, torch.Generator().manual_seed(seed)
+        assert config.num_steps is not None and config.num_particles is not None
+        self.num_rows = len(data)
+        self.num_steps, self.burn_in = 0, int(config.burn_in * config.num_steps)
+        with isolated():
+            self.position = initial_position(belgam, found, generator)
+        self._encoder = guide.initial_weights(config.num_chains, generator).to(config.device)
+        self._objective = _objective(belgam)
+        self._generator = generator
+        self._model = partial(
+            belgam.model, num_chains=config.num_chains, num_particles=config.num_particles
+        )
+        self._kernel = build_kernel(kernel, config, self._potential, generator)
+        self._kernel.initial_params = {"position": self.position}
+        self._kernel.setup(self.burn_in)
+        self._batches = minibatches(belgam, data, generator)
+        self._svi = SVI(self._model, self._program, PyroOptim(_Adam, self._rates), self._objective)
+        self._store: Any = None
 
-    def program(batch: Batch, at: Tensor | None = None) -> None:
-        noise = _mirrored_noise(belgam, len(batch), generator)
+    def _rates(self, name: str) -> dict[str, Any]:
+        if name in (_ENCODER, _POSITION):
+            return {"lr": self.config.learning_rate, "by_chain": True}
+        # A model's own parameter is settled in the burn-in, so that all draws share its value.
+        return {"lr": PARAM_RATE, "by_chain": False, "lifetime": self.burn_in}
+
+    def _encoder_weights(self) -> Tensor:
+        return pyro.param(_ENCODER, self._encoder) if self._encoder.numel() else self._encoder
+
+    def _program(self, batch: Batch, at: Tensor | None = None) -> None:
         if at is None:
-            at = pyro.param("decoder", position) if config.point_estimate else position
-        guide.program(batch, belgam, at, encoder(), num_particles, noise)
+            is_trained = self.config.point_estimate
+            at = pyro.param(_POSITION, self.position) if is_trained else self.position
+        noise = _mirrored_noise(self.belgam, batch, self._generator)
+        self.guide.program(batch, self.belgam, at, self._encoder_weights(), noise, KNOBS.get("rounds", 1))
 
-    def potential(params: Params) -> Tensor:
+    def _potential(self, params: Params) -> Tensor:
         """The negative bound on this step's minibatch, under the guide as it now is."""
-        return objective.differentiable_loss(model, partial(program, at=params["position"]), batch)
+        program = partial(self._program, at=params["position"])
+        return self._objective.differentiable_loss(self._model, program, self._batch)
 
-    sampler = build_kernel(kernel, config, potential, generator)
-    sampler.initial_params = {"position": position}
-    sampler.setup(burn_in)
-    pool = []
-    bar = progress(config.num_steps, "Fitting")
-    with isolated(), torch.inference_mode(False), torch.enable_grad(), bar:
-        svi = SVI(model, program, PyroOptim(_Adam, {"lr": config.learning_rate}), objective)
-        batches = minibatches(belgam, data, generator)
-        for step, batch in zip(range(config.num_steps), batches, strict=False):
-            if config.point_estimate:
-                svi.step(batch)
-                position = pyro.param("decoder").detach()
-            else:
-                # In a shared pass, the guide's backward pass leaves the kernel's gradient too.
-                position = position.detach().requires_grad_(config.shared_pass)
-                svi.step(batch)
-                shared = None if position.grad is None else {"position": position.grad}
-                position = sampler.sample({"position": position}, shared)["position"]
-            _check_divergences(sampler)
-            if step in kept_steps:
-                heat = sampler.kinetic_temperature.to(position).expand(len(position))
-                pool.append([position, encoder().detach().clone(), objective.bound.float(), heat])
-            bar.update()
-    position, encoders, bound, heat = (torch.stack(kept, 1) for kept in zip(*pool, strict=True))
-    divergences = sampler.divergences.expand(len(position)).contiguous()
-    return Draws(position, encoders, bound, heat, divergences)
+    def _step(self) -> None:
+        self._batch, config = next(self._batches), self.config
+        if config.point_estimate:
+            self._svi.step(self._batch)
+            self.position = pyro.param(_POSITION).detach()
+        else:
+            # In a shared pass, the guide's backward pass leaves the kernel's gradient too.
+            self.position = position = self.position.detach().requires_grad_(config.shared_pass)
+            self._svi.step(self._batch)
+            shared = None if position.grad is None else {"position": position.grad}
+            self.position = self._kernel.sample({"position": position}, shared)["position"]
+        _check_divergences(self._kernel)
+        self.num_steps += 1
+
+    def run(self, kept_steps: range, on_step: Callable[[], object] = lambda: None) -> Draws:
+        """Go on to the last of ``kept_steps``, which count from 0, and return their draws."""
+        pool = []
+        with isolated(self._store) as self._store, torch.inference_mode(False), torch.enable_grad():
+            for step in range(self.num_steps, kept_steps[-1] + 1):
+                self._step()
+                if step in kept_steps:
+                    heat = self._kernel.kinetic_temperature.to(self.position)
+                    encoder = self._encoder_weights().detach().clone()
+                    pool.append([self.position, encoder, heat.expand(len(encoder))])
+                on_step()
+            params = _own_params()
+        position, encoders, heat = (torch.stack(kept, 1) for kept in zip(*pool, strict=True))
+        divergences = self._kernel.divergences.expand(len(position)).clone()
+        return Draws(position, encoders, heat, divergences, params)
 
 
-def _schedule(config: Config, num_rows: int) -> tuple[int, range]:
-    """The length of the burn-in, and the steps after it whose draws are kept."""
+def _own_params() -> dict[str, Tensor]:
+    found = pyro.get_param_store().items()
+    return {name: v.detach().clone() for name, v in found if name not in (_ENCODER, _POSITION)}
+
+
+def schedule(config: Config, num_rows: int) -> range:
+    """The steps after the burn-in whose draws are kept."""
     assert config.num_steps is not None and config.num_draws is not None
+    assert config.batch_size is not None
     burn_in = int(config.burn_in * config.num_steps)
     pool_size = math.ceil(config.num_draws / config.num_chains)
     thinning = max(1, (config.num_steps - burn_in) // pool_size)
     if config.num_epochs is not None:
         thinning = min(thinning, MAX_THINNING_EPOCHS * math.ceil(num_rows / config.batch_size))
-    return burn_in, range(config.num_steps - 1, burn_in - 1, -thinning)[:pool_size]
+    return range(config.num_steps - 1, burn_in - 1, -thinning)[:pool_size][::-1]
 
 
 def _check_divergences(sampler: SGHMC) -> None:
@@ -178,9 +226,17 @@ def draw_from_prior(belgam: Belgam, guide: Guide, seed: int) -> Draws:
         position = belgam.globals.from_prior(math.prod(shape), seed).unflatten(0, shape)
     encoder = guide.initial_weights(math.prod(shape), torch.Generator().manual_seed(seed))
     calm = torch.zeros(config.num_chains, dtype=torch.long)
-    bound, heat = position.new_zeros(shape), position.new_ones(shape)
-    parts = (position, encoder.unflatten(0, shape), bound, heat, calm)
+    parts = (position, encoder.unflatten(0, shape), position.new_ones(shape), calm)
     return Draws(*(part.to(config.device) for part in parts))
+
+
+def _mirrored_noise(belgam: Belgam, batch: Batch, generator: torch.Generator) -> Tensor:
+    """``[chain, row, particle, n]`` in mirrored pairs, which cancels much of the gradient's noise."""
+    config = belgam.config
+    assert config.num_particles is not None
+    shape = (config.num_chains, belgam.noise_size(batch), (config.num_particles + 1) // 2, len(batch))
+    half = torch.randn(shape, generator=generator, dtype=torch.float32).to(config.device)
+    return flip(torch.cat([half, -half], 2)[:, :, : config.num_particles])
 
 
 def _objective(belgam: Belgam) -> RowBound:
@@ -195,12 +251,3 @@ def _objective(belgam: Belgam) -> RowBound:
         codec.tensor(np.isin(codec.output_columns, targets)),
         codec.tensor(np.isin(codec.categoricals, targets)),
     )
-
-
-def _mirrored_noise(belgam: Belgam, num_rows: int, generator: torch.Generator) -> Tensor:
-    """``[chain, row, particle, latent]`` in mirrored pairs, which cancels most gradient noise."""
-    config = belgam.config
-    assert config.num_particles is not None
-    shape = (config.num_chains, num_rows, (config.num_particles + 1) // 2, belgam.latent_dim)
-    half = torch.randn(shape, generator=generator, dtype=torch.float32).to(config.device)
-    return torch.cat([half, -half], 2)[:, :, : config.num_particles]

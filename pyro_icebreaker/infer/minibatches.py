@@ -4,7 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from pyro_icebreaker.model.batch import Batch
 from pyro_icebreaker.model.belgam import Belgam
@@ -13,17 +15,51 @@ from pyro_icebreaker.model.belgam import Belgam
 def minibatches(belgam: Belgam, data: Batch, generator: torch.Generator) -> Iterator[Batch]:
     """Epoch after epoch of equal shares of the shuffled rows, randomly masked if so set."""
     config = belgam.config
-    num_batches = math.ceil(len(data) / config.batch_size)
-    counts = data.mask.sum(1).cpu()
+    assert config.batch_size is not None
+    strata = _strata(data, config.batch_size, by_rarity=config.num_epochs is None)
+    streams = [_shares(data, rows, count, generator) for rows, count in strata]
     while True:
-        order = torch.randperm(len(data), generator=generator)
+        batch = data
+        if len(data) > config.batch_size:
+            parts = [next(stream) for stream in streams]
+            weights = [
+                torch.full(part.shape, len(rows) / len(part), dtype=torch.float32)
+                for part, (rows, _) in zip(parts, strata, strict=True)
+            ]
+            batch = data.take(torch.cat(parts).to(config.device), belgam.codec.num_level_outputs)
+            batch = replace(batch, weights=torch.cat(weights).to(config.device))
+        yield _masked(belgam, batch, generator) if config.input_dropout else batch
+
+
+def _strata(data: Batch, size: int, by_rarity: bool) -> list[tuple[Tensor, int]]:
+    """Sets of rows, each with the number of steps that one pass over it takes.
+
+    The few rows of a cohort that have a costly cell come round more often, and count for less
+    each time. Otherwise most batches would know next to nothing of that column.
+    """
+    if not by_rarity or data.index is not None:
+        return [(torch.arange(len(data)), math.ceil(len(data) / size))]
+    mask = data.mask.cpu().numpy()
+    rarity = (mask / mask.sum(0, dtype=np.float32).clip(1)).max(1).clip(1 / len(data))
+    levels = (np.log(rarity / rarity.min()) / np.log(3)).astype(int)
+    strata, room, wanted = [], float(size), rarity.sum()
+    for level in np.unique(levels)[::-1]:
+        rows = np.flatnonzero(levels == level)
+        taken = min(len(rows), max(room * rarity[rows].sum() / wanted, 1.0))
+        strata.append((torch.as_tensor(rows), math.ceil(len(rows) / taken - 1e-3)))
+        room, wanted = room - taken, wanted - rarity[rows].sum()
+    return strata
+
+
+def _shares(data: Batch, rows: Tensor, count: int, generator: torch.Generator) -> Iterator[Tensor]:
+    lengths = data.mask.sum(1).cpu()
+    while True:
+        order = rows[torch.randperm(len(rows), generator=generator)]
         if data.index is not None:
             # Rows of like length share a batch, so that little of it is padding.
-            windows = order.tensor_split(math.ceil(num_batches / 4))
-            order = torch.cat([rows[counts[rows].argsort(stable=True)] for rows in windows])
-        for rows in order.to(config.device).tensor_split(num_batches):
-            batch = data if num_batches == 1 else data.take(rows, belgam.codec.num_level_outputs)
-            yield _masked(belgam, batch, generator) if config.input_dropout else batch
+            windows = order.tensor_split(math.ceil(count / 4))
+            order = torch.cat([each[lengths[each].argsort(stable=True)] for each in windows])
+        yield from order.tensor_split(count)
 
 
 def _masked(belgam: Belgam, batch: Batch, generator: torch.Generator) -> Batch:

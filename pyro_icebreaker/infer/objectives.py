@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from pyro import poutine
-from pyro.distributions import Delta
+from pyro.distributions.util import scale_and_mask
 from pyro.infer import ELBO
 from pyro.poutine import Trace
 from pyro.poutine.util import site_is_subsample
@@ -14,13 +14,16 @@ from torch import Tensor
 
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.model.batch import Batch
+from pyro_icebreaker.model.sites import one_pass
+from pyro_icebreaker.model.strides import flip
 
 Program = Callable[[Batch], None]
 
 
 def trace_pair(model: Program, guide: Program, batch: Batch) -> tuple[Trace, Trace]:
-    guide_trace = poutine.trace(guide).get_trace(batch)
-    model_trace = poutine.trace(poutine.replay(model, trace=guide_trace)).get_trace(batch)
+    with one_pass():
+        guide_trace = poutine.trace(guide).get_trace(batch)
+        model_trace = poutine.trace(poutine.replay(model, trace=guide_trace)).get_trace(batch)
     for name in model_trace.stochastic_nodes:
         if name not in guide_trace and not site_is_subsample(site(model_trace, name)):
             raise IcebreakerError(
@@ -34,39 +37,50 @@ def site(trace: Trace, name: str) -> Any:
     return trace.nodes[name]
 
 
-def _log_prob(trace: Trace, *names: str) -> Tensor:
-    """The sites' masked, unscaled log-probabilities, summed over the columns' plate."""
-    sites = [site(trace, name) for name in names if name in trace]
-    first, *rest = (each["fn"].log_prob(each["value"]).sum(-1) for each in sites)
+def _sites(trace: Trace, in_rows: bool) -> list[Any]:
+    """The sample sites that have a density, of the rows or else of the globals."""
+    return [
+        node
+        for node in trace.nodes.values()
+        if node["type"] == "sample"
+        and not site_is_subsample(node)
+        and not node["infer"].get("_deterministic")
+        and any(frame.name == "rows" for frame in node["cond_indep_stack"]) == in_rows
+    ]
+
+
+def _log_prob(node: Any) -> Tensor:
+    """With the site's own mask and scale, but without the scale of the rows' minibatch."""
+    log_prob = node["fn"].log_prob(node["value"])
+    rows = [frame for frame in node["cond_indep_stack"] if frame.name == "rows"]
+    scale = node["scale"] * (rows[0].size / rows[0].full_size if rows else 1)
+    is_one = not isinstance(scale, Tensor) and math.isclose(scale, 1)
+    return scale_and_mask(log_prob, 1 if is_one else scale, node["mask"])
+
+
+def _per_particle(nodes: list[Any]) -> Tensor:
+    """``[chain, particle, row]``."""
+    first, *rest = (flip(_log_prob(node)).sum(-3) for node in nodes)
     return sum(rest, first)
 
 
-def _observed(model_trace: Trace) -> list[str]:
-    """The likelihood's sites."""
-    return [
-        name
-        for name in model_trace.observation_nodes
-        if not site(model_trace, name)["infer"].get("_deterministic")
-    ]
+def _log_likelihood(model_trace: Trace) -> Tensor:
+    return _per_particle([node for node in _sites(model_trace, True) if node["is_observed"]])
 
 
 def log_weights(model_trace: Trace, guide_trace: Trace) -> Tensor:
-    """log p(row, z | globals) - log q(z | row), as ``[chain, row, particle]``."""
-    return _log_prob(model_trace, "z", *_observed(model_trace)) - _log_prob(guide_trace, "z")
+    """log p(row, z, gaps | globals) - log q(z, gaps | row), as ``[chain, particle, row]``."""
+    return _per_particle(_sites(model_trace, True)) - _per_particle(_sites(guide_trace, True))
 
 
 def _log_prior(model_trace: Trace, guide_trace: Trace) -> Tensor:
-    """``[chain]``, as a density of the unconstrained coordinates."""
-    names = [
-        name
-        for name, node in guide_trace.nodes.items()
-        if node["type"] == "sample" and isinstance(node["fn"], Delta)
-    ]
-    terms = [_log_prob(model_trace, name) for name in names]
+    """``[chain]``: all that the model states outside the rows, observed sites and factors
+    included, as a density of the unconstrained coordinates."""
+    terms = [_log_prob(node) for node in _sites(model_trace, False)]
     # The guide's point masses carry the Jacobians of constrained sites.
-    densities = [site(guide_trace, name)["fn"].log_density for name in names]
-    terms += [-density.sum(-1) for density in densities if density.requires_grad]
-    return sum(terms[1:], terms[0]).flatten()
+    densities = [node["fn"].log_density for node in _sites(guide_trace, False)]
+    terms += [-density for density in densities if density.requires_grad]
+    return torch.cat([term.flatten(1) for term in terms], 1).sum(1)
 
 
 class RowBound(ELBO):
@@ -93,12 +107,12 @@ class RowBound(ELBO):
     def _bound(self, model_trace: Trace, guide_trace: Trace) -> Tensor:
         weights = log_weights(model_trace, guide_trace)
         if self.importance_weighted:
-            return weights.logsumexp(-1) - math.log(weights.shape[-1])
-        return weights.mean(-1)
+            return weights.logsumexp(1) - math.log(weights.shape[1])
+        return weights.mean(1)
 
     def differentiable_loss(self, model: Program, guide: Program, batch: Batch) -> Tensor:
         rows, log_prior = self.row_terms(model, guide, batch)
-        bound = rows.sum(1) * (batch.num_rows / len(batch))
+        bound = (rows * (batch.num_rows / len(batch) if batch.weights is None else batch.weights)).sum(1)
         self.bound = bound.detach()
         return -(bound + self.prior_weight * log_prior).sum()
 
@@ -137,7 +151,7 @@ class ConditionalBound(RowBound):
             batch.keeping(self.outputs, self.categorical)
         )
         divergence = site(with_target, "z")["fn"].kl(site(without_target, "z")["fn"])
-        conditional = _log_prob(target_trace, *_observed(target_trace)).mean(-1) - divergence
+        conditional = _log_likelihood(target_trace).mean(1) - divergence
         joint = self._bound(model_trace, without_target)
         log_prior = _log_prior(model_trace, without_target)
         return self.beta * conditional + (1 - self.beta) * joint, log_prior
@@ -163,7 +177,7 @@ class PredictiveBound(RowBound):
         targets = batch.keeping(self.outputs, self.categorical)
         target_trace = poutine.trace(poutine.replay(model, trace=guide_trace)).get_trace(targets)
         weights = log_weights(features_trace, guide_trace)
-        joint = weights + _log_prob(target_trace, *_observed(target_trace))
-        rows = joint.logsumexp(-1) - self.beta * weights.logsumexp(-1)
+        joint = weights + _log_likelihood(target_trace)
+        rows = joint.logsumexp(1) - self.beta * weights.logsumexp(1)
         log_prior = _log_prior(features_trace, guide_trace)
-        return rows - (1 - self.beta) * math.log(joint.shape[-1]), log_prior
+        return rows - (1 - self.beta) * math.log(joint.shape[1]), log_prior

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-CLIMB_STEP = 0.07
+CLIMB_SHARE, CLIMB_STEP = 0.4, 0.07
+from pyro_icebreaker.model.priors import KNOBS
+MAX_KICK, FORGETTING = KNOBS.get('kick', 1.5), 0.02  # Of the steepest recent gradient.
 MAX_MOMENTUM = 6.0  # Standard deviations: out of a healthy chain's reach.
 
 
@@ -34,6 +36,10 @@ class Preconditioner(ABC):
     Tensors are ``[chain, coordinate]``.
     """
 
+    # Whether a step's noise is the mean of this step's normal draw and the last one's. That makes
+    # the spread of a Gaussian exact at any stable step size (BAOAB, Leimkuhler and Matthews 2013).
+    averages_noise = False
+
     def __init__(self, tuning: Tuning) -> None:
         self.tuning = tuning
 
@@ -44,6 +50,9 @@ class Preconditioner(ABC):
     def noise_heat(self, gain: Tensor) -> Tensor:
         """B, the variance of G ∇U."""
         return torch.zeros_like(gain)
+
+    def watch(self, heat: Tensor) -> None:
+        """Sees the squared momenta after each step, over the temperature."""
 
     def momentum_limit(self, step: int) -> float:
         return math.inf
@@ -106,9 +115,67 @@ class Frozen(Preconditioner):
         return MAX_MOMENTUM * math.sqrt(max(self.tuning.temperature, 1))
 
 
+class Tracking(Preconditioner):
+    """Follows the curvature, over a window that grows with the run, so that its bias fades.
+
+    The warm-up begins with a climb to a nearby mode, without noise. Then G is the least of:
+
+    - ε / sqrt(V / temperature + min_curvature), with V the mean of ∇U². In equilibrium the root's
+      argument is the curvature, so ε is in units of a coordinate's conditional standard deviation;
+    - the G at which the change between successive gradients is ``noise_share`` of all heat. That
+      change is large if gradients are noisy, and if many coordinates move the same thing;
+    - the G at which the steepest recent gradient kicks by ``MAX_KICK``. This acts at once when a
+      chain enters a narrow place.
+
+    B is a multiple of the gradient's second differences, which a thermostat sets so that the
+    momenta have the right temperature.
+    """
+
+    averages_noise = True
+
+    def adapt(self, step: int, position: Tensor, gradient: Tensor) -> Tensor | None:
+        tuning = self.tuning
+        if step == 0:
+            self._squares = _first_squares(gradient)
+            self._last_gradient, self._multiple = gradient, torch.full_like(position[:, :1], 0.5)
+            self._last_change = self._jitter = self._noise = self._peak = torch.zeros_like(position)
+        self._track(gradient, rate=min(0.1, 4 / (step + 1)))
+        self._climbing = step < CLIMB_SHARE * tuning.warmup_steps
+        width = (self._squares / tuning.temperature + tuning.min_curvature).rsqrt()
+        quiet = (tuning.noise_share * tuning.heat / self._jitter).sqrt()
+        if self._climbing:
+            return (CLIMB_STEP * width.sqrt()).minimum(quiet)
+        return (tuning.step_size * width).minimum(quiet).minimum(MAX_KICK * tuning.temperature**0.5 / self._peak)
+
+    def _track(self, gradient: Tensor, rate: float) -> None:
+        change = gradient - self._last_gradient
+        self._squares = self._squares.lerp(gradient.square(), rate)
+        self._jitter = self._jitter.lerp(change.square() / 2, rate)
+        self._noise = self._noise.lerp((change - self._last_change).square() / 6, rate)
+        self._peak = (self._peak * (1 - FORGETTING)).maximum(gradient.abs())
+        self._last_gradient, self._last_change = gradient, change
+
+    def noise_heat(self, gain: Tensor) -> Tensor:
+        self._noise_heat = gain.square() * self._noise
+        if self._climbing:
+            return torch.full_like(gain, self.tuning.heat)
+        return self._multiple * self._noise_heat
+
+    def watch(self, heat: Tensor) -> None:
+        if not self._climbing:
+            # The change of the multiple that best explains the excess heat, by least squares.
+            noise = self._noise_heat
+            excess = (noise * (heat - 1)).sum(1, keepdim=True) * self.tuning.heat
+            excess /= noise.square().sum(1, keepdim=True) + 1e-9
+            self._multiple = (self._multiple + 0.03 * excess.clamp(-1, 1)).clamp(0, 1.5)
+
+    def momentum_limit(self, step: int) -> float:
+        return MAX_MOMENTUM * math.sqrt(max(self.tuning.temperature, 1))
+
+
 def _first_squares(gradient: Tensor) -> Tensor:
     # A chain that starts on a mode has no gradient, which must not mean a huge step.
     return gradient.square() + 1
 
 
-PRECONDITIONERS: dict[str, type[Preconditioner]] = {"frozen": Frozen, "paper": Paper}
+PRECONDITIONERS: dict[str, type[Preconditioner]] = {"frozen": Frozen, "tracking": Tracking, "paper": Paper}

@@ -40,7 +40,8 @@ class SGHMC(MCMCKernel):
         num_steps: Steps per draw, in the warm-up too.
         temperature: 1 samples the posterior; less sharpens it.
         preconditioner: ``"frozen"`` adapts during the warm-up only, so give it a few hundred
-            steps. ``"paper"`` is Eq. 13 of the Icebreaker paper and never stops adapting. Or a
+            steps. ``"tracking"`` goes on adapting, ever more slowly, for a posterior whose
+            curvature varies. ``"paper"`` is Eq. 13 of the Icebreaker paper. Or a
             subclass of ``pyro_icebreaker.infer.preconditioners.Preconditioner``.
         init_strategy: A per-site function from ``pyro.infer.autoguide.initialization``.
         potential_fn: In place of a model, the negative log density of a dict of unconstrained

@@ -1,56 +1,68 @@
 """Where the chains start."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pyro_icebreaker.infer.survey import Survey
 from pyro_icebreaker.model.belgam import Belgam
-from pyro_icebreaker.model.decoders import Residual
+from pyro_icebreaker.model.decoders import Layers, Residual
 
 INITIAL_SD = 0.3
+SCATTER = 2.0  # Standard errors between a chain and the linear fit, so that R-hat means something.
 
 
-@dataclass(frozen=True)
-class Start:
-    """A linear fit: output ≈ ``offsets`` + inputs @ ``slopes`` + ``loadings`` @ z ± ``noise``."""
+def initial_position(belgam: Belgam, found: Survey | None, generator: torch.Generator) -> Tensor:
+    """``[chain, coordinate]``: scattered around a linear fit, or else well inside the prior."""
 
-    offsets: np.ndarray  # [output]
-    noise: np.ndarray  # [output]
-    loadings: np.ndarray | None = None  # [output, factor]
-    slopes: np.ndarray | None = None  # [feature, output]
+    def normal(*shape: int) -> Tensor:
+        shape = (belgam.config.num_chains, *shape)
+        return torch.randn(shape, generator=generator, dtype=torch.float32)
 
-
-def initial_position(belgam: Belgam, start: Start | None, generator: torch.Generator) -> Tensor:
-    """``[chain, coordinate]``: well inside the prior, or scattered around a linear fit."""
     parts = [
-        torch.randn(belgam.config.num_chains, size, generator=generator, dtype=torch.float32)
-        * (belgam.decoder.initial_sd if name == "weights" else INITIAL_SD)
+        normal(size) * (belgam.decoder.initial_sd if name == "weights" else INITIAL_SD)
         for name, size in belgam.globals.sizes.items()
     ]
     position = torch.cat(parts, 1).to(belgam.config.device)
-    if start is not None:
-        _move_to(belgam, position, start)
+    if found is not None and isinstance(belgam.decoder, Residual) and belgam.config.prior is None:
+        _move_to(belgam, position, found, lambda *shape: normal(*shape).to(position.device))
     return position
 
 
-def _move_to(belgam: Belgam, position: Tensor, start: Start) -> None:
-    codec, spreads, sites = belgam.codec, belgam.blueprint.spreads, belgam.globals.split(position)
-    # Chains differ by about the noise, so that precise columns start precisely.
-    jitter = codec.tensor(np.minimum(2 * start.noise, 1.0))
-    if start.slopes is not None:
-        belgam.regression.start_from(sites["slopes"], codec.tensor(start.slopes), jitter)
-    if not isinstance(belgam.decoder, Residual):
-        sites["weights"].mul_(jitter).add_(codec.tensor(start.offsets / spreads.bias))
-    elif start.loadings is not None:
-        assert belgam.config.latent_dim is not None
-        loadings = codec.tensor(start.loadings[:, : belgam.config.latent_dim])
-        belgam.decoder.start_from(sites["weights"], loadings, codec.tensor(start.offsets), jitter)
+def _move_to(
+    belgam: Belgam, position: Tensor, found: Survey, normal: Callable[..., Tensor]
+) -> None:
+    codec, sites, decoder = belgam.codec, belgam.globals.split(position), belgam.decoder
+    assert isinstance(decoder, Residual) and belgam.config.latent_dim is not None
+    counts, factors = found.mask.sum(0), found.factors
+    # A stand-in cannot show how little noise a column of levels has, nor can a few cells.
+    vague = (found.slack * found.mask).sum(0) / counts.clip(1)
+    noise = np.hypot(factors.noise, np.sqrt(0.25 * vague.clip(max=1) + 1 / (1 + counts**2 / 4)))
+    # The factors would take the groups' part for their own.
+    loadings = factors.loadings[:, : 0 if belgam.groupings else belgam.config.latent_dim]
+    # A target starts as a regression on its inputs, as far as it has any.
+    is_target = np.isin(codec.output_columns, belgam.blueprint.targets)
+    direct = is_target * belgam.blueprint.wiring.strength.sum() / max((~is_target).sum(), 1)
+    loadings = loadings * (1 - direct.clip(max=1))[:, None]
+    noise = np.maximum(noise, 0.5 * direct)
+    if belgam.groupings:
+        noise = noise.clip(0.5)
+    errors = codec.tensor((SCATTER * noise / np.sqrt(counts + 1)).clip(max=0.3))
+    random = decoder.layers(sites["weights"] / INITIAL_SD)
+    head = normal(*random.head.shape[1:]) * errors[:, None] / random.head.shape[2] ** 0.5
+    head[..., : loadings.shape[1]] += codec.tensor(loadings)
+    bias = codec.tensor(factors.offsets) + normal(codec.num_outputs) * errors
+    sites["weights"][:] = decoder.weights_of(Layers(random.hidden, head, bias))
     if "noise" in sites:
-        noise = np.array([start.noise[codec.outputs(at)].mean() for at in range(len(codec.names))])
-        above_floor = np.maximum(noise - belgam.blueprint.noise_floor, 0.3 * noise)
-        excess = np.log(above_floor) - spreads.noise_log_median
-        shared = excess.sum() / (len(excess) + 1)
-        own = (excess - shared) / spreads.noise_own
-        sites["noise"].mul_(0.3).add_(codec.tensor(np.append(shared / spreads.noise_shared, own)))
+        per_column = np.array([noise[codec.outputs(at)].mean() for at in range(len(codec.names))])
+        sites["noise"].mul_(0.3).add_(belgam.noise_weights(codec.tensor(per_column[None])))
+    if "bends" in sites:
+        own = sites["bends"].unflatten(1, (codec.num_outputs, -1))
+        own.mul_(errors[:, None])
+        own[..., 1:] += codec.tensor(found.bends)
+    if "slopes" in sites:
+        linear, inner, offset, outer, *_ = belgam.links.layout.unpack(sites["slopes"])
+        for part, scale in ((linear, errors), (outer, errors), (inner, 2.0), (offset, 2.0)):
+            part.mul_(scale)

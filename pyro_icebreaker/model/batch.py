@@ -1,14 +1,53 @@
 """Rows of a table as tensors."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from pyro_icebreaker.model.cells import Cells
+from pyro_icebreaker.model.strides import affine, flip
 
-_PER_CELL = ("mask", "lower", "width", "value", "slack", "index")
-_PER_ROW = ("level", "rows", "inputs", "groups", "exact")
+_PER_CELL = ("mask", "lower", "width", "value", "slack", "index", "segment", "top_segment")
+_SOURCES = ("latent", "segment", "known", "gaps", "limit", "side", "limit_segment", "level_gaps")
+_PER_ROW = ("level", "rows", "groups")
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The cells that later cells depend on, and which of them the model has to integrate over.
+
+    Attributes:
+        latent: ``[row, input]``, a latent value that a measurement allows.
+        segment: ``[row, input]``, its segment of the bend.
+        known: ``[row, input]``, 1 where the measurement settles the input, and 0 elsewhere.
+        gaps: ``[row, gap]``, the scalar inputs to be drawn, the last first. Then -1.
+        limit: ``[row, gap]``, the latent value that a censored one lies beyond...
+        side: ``[row, gap]``, ...below it at -1, above it at +1; 0 if it is not censored.
+        limit_segment: ``[row, gap]``.
+        level_gaps: ``[row, categorical column]``, true where a level is to be drawn.
+    """
+
+    latent: Tensor
+    segment: Tensor
+    known: Tensor
+    gaps: Tensor
+    limit: Tensor
+    side: Tensor
+    limit_segment: Tensor
+    level_gaps: Tensor
+
+    def take(self, rows: Tensor | slice) -> "Sources":
+        taken = {name: _rows(tensor, rows) for name in _SOURCES if (tensor := getattr(self, name)) is not None}
+        most = int((taken["gaps"] >= 0).any(0).sum())
+        for name in ("gaps", "limit", "side", "limit_segment"):
+            taken[name] = taken[name][:, :most]
+        return Sources(**taken)
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        return self.gaps.shape[1] > 0 or bool(self.level_gaps.any())
 
 
 @dataclass(frozen=True)
@@ -25,16 +64,17 @@ class Batch:
         width: ``[row, cell]``, the width of that interval; 0 for an exact value.
         value: ``[row, cell]``, the encoder's Gaussian stand-in for the measurement.
         slack: ``[row, cell]``, the variance of that stand-in.
+        segment, top_segment: ``[row, cell]``, the segments of the bend at the interval's ends.
         level: ``[row, categorical column]``, the measured level, or -1.
         index: ``[row, cell]`` or ``None``.
         num_rows: Rows in the whole table, of which these may be a minibatch.
         rows: ``[row]``, their positions in it.
-        inputs: ``[row, feature]``, the columns that the model is conditional on, or ``None``.
-            Where these have gaps, draws of them come as ``[chain, row, particle, feature]``.
         groups: ``[row, group column]``, each row's group, or -1 for one that the fit has not seen.
-        exact: ``[row, column]``, true where a column is measured and more than a limit.
-        stages: The same rows for each stage of a fit that has several.
-        source: The whole table in original units, where a program needs those.
+        sources: The cells that others depend on, or ``None`` if there are no such columns.
+        inputs: ``[chain, row, 1 or particle, input]``, those cells standardised, with draws in
+            their gaps. The model sets it before it calls ``shift``.
+        table: The whole table in original units, where a program needs those.
+        weights: ``[row]``, how many of the table's rows each stands for, if they differ in that.
     """
 
     mask: Tensor
@@ -42,23 +82,29 @@ class Batch:
     width: Tensor
     value: Tensor
     slack: Tensor
+    segment: Tensor
+    top_segment: Tensor
     level: Tensor
     index: Tensor | None
     num_rows: int
     rows: Tensor
-    inputs: Tensor | None = None
     groups: Tensor | None = None
-    exact: Tensor | None = None
-    stages: tuple["Batch", ...] = ()
-    source: Cells | None = None
+    sources: Sources | None = None
+    inputs: Tensor | None = None
+    table: Cells | None = None
+    weights: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.mask)
 
+    @cached_property
+    def has_intervals(self) -> bool:
+        return bool(self.width.any())
+
     def take(self, rows: Tensor | slice, num_level_cells: int = 0) -> "Batch":
         """A minibatch, less the padding that none of its rows needs."""
         cells = {
-            name: tensor[rows] for name in _PER_CELL if (tensor := getattr(self, name)) is not None
+            name: _rows(tensor, rows) for name in _PER_CELL if (tensor := getattr(self, name)) is not None
         }
         if self.index is not None:
             num_slots = self.mask.shape[1] - num_level_cells
@@ -68,7 +114,7 @@ class Batch:
         per_row = {
             name: tensor[rows] for name in _PER_ROW if (tensor := getattr(self, name)) is not None
         }
-        return replace(self, **cells, **per_row, stages=tuple(b.take(rows) for b in self.stages))
+        return replace(self, **cells, **per_row, sources=self.sources and self.sources.take(rows))
 
     def keeping(self, outputs: Tensor, categoricals: Tensor) -> "Batch":
         """Only the cells of ``outputs[output]`` and ``categoricals[column]`` stay measured."""
@@ -82,14 +128,20 @@ class Batch:
         return per_output.index_select(1, self.index.flatten()).unflatten(1, self.index.shape)
 
     def pool(self, coefficients: Tensor, per_output: Tensor) -> Tensor:
-        """Σ_cell coefficients[chain, row, n, cell] * per_output[chain, output of the cell, :]."""
+        """Σ_cell coefficients[row, cell] * per_output[chain, output of the cell, :], flipped."""
         if self.index is None:
-            pooled = coefficients.flatten(-3, -2) @ per_output
-            return pooled.unflatten(1, coefficients.shape[-3:-1])
-        return coefficients @ self.per_cell(per_output)
+            return affine(coefficients.T[None, :, None], per_output)
+        return flip(coefficients.unsqueeze(1) @ self.per_cell(per_output))
 
     def pick(self, located: Tensor) -> Tensor:
-        """``[chain, row, particle, output]`` as ``[chain, row, particle, cell]``."""
+        """``[chain, row or 1, particle, output]`` as ``[chain, row or 1, particle, cell]``."""
         if self.index is None:
             return located
+        if located.shape[1] == 1:
+            return self.per_cell(located[:, 0].mT).mT
         return located.gather(-1, self.index[:, None].expand(*located.shape[:-1], -1))
+
+
+def _rows(table: Tensor, rows: Tensor | slice) -> Tensor:
+    """Some rows of ``table[row, n]``, in its own layout."""
+    return table[rows] if table.stride(0) > 1 else table.T[:, rows].T

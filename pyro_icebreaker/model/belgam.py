@@ -1,23 +1,31 @@
 """BELGAM, a Bayesian deep latent Gaussian model, as a Pyro program."""
 
+from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
 import pyro
 import torch
 from torch import Tensor
 
 from pyro_icebreaker.model.batch import Batch
+from pyro_icebreaker.model.bends import Bent, Lines
 from pyro_icebreaker.model.blueprint import Blueprint
-from pyro_icebreaker.model.decoders import Custom, Decoder, Mlp, Offsets, Residual
+from pyro_icebreaker.model.cells import Cells
+from pyro_icebreaker.model.decoders import Custom, Decoder, Mlp, Residual
 from pyro_icebreaker.model.distributions import Noise, StandardNormal
+from pyro_icebreaker.model.gaps import Gaps, Slots
+from pyro_icebreaker.model.groups import GroupFactors
+from pyro_icebreaker.model.inputs import Drawn, Inputs
+from pyro_icebreaker.model.links import Links, LinkWeights
 from pyro_icebreaker.model.observe import Observer
 from pyro_icebreaker.model.plates import plate
-from pyro_icebreaker.model.regression import GroupFactors, Regression
-from pyro_icebreaker.model.sites import GlobalSites, Sites
+from pyro_icebreaker.model.sites import GlobalSites, Sites, once
+from pyro_icebreaker.model.strides import flip
 
 
 class Belgam:
-    """p(globals) Π_row p(z) Π_(measured cell) p(cell | z, the row's inputs and groups, globals).
+    """p(globals) Π_row p(z) Π_cell p(cell | z, the cells before it, the row's groups, globals).
 
     The plates are chains (dim -4), rows (-3), particles (-2) and columns (-1). To change the
     model, subclass it and pass the class as ``fit(model=...)``. A site that you add in
@@ -29,20 +37,21 @@ class Belgam:
     def __init__(self, blueprint: Blueprint) -> None:
         self.blueprint = blueprint
         self.codec, self.config = codec, config = blueprint.codec, blueprint.config
-        assert config.latent_dim is not None and config.hidden_sizes is not None
+        assert config.latent_dim is not None
         spreads, outputs = blueprint.spreads, codec.num_outputs
-        self.decoder = _decoder(blueprint, config.latent_dim, config.hidden_sizes)
-        num_hidden = config.hidden_sizes[-1] if config.hidden_sizes else 0
-        self.regression = Regression(blueprint.num_inputs, num_hidden, outputs, spreads)
+        is_target = np.isin(codec.output_columns, blueprint.targets)
+        self.decoder = _decoder(blueprint, is_target)
+        self.inputs = Inputs(codec, blueprint.wiring)
+        self.links = Links(blueprint.wiring, is_target, spreads, config.device)
         self.groupings = [
-            GroupFactors(count, outputs, spreads, config.device) for count in blueprint.num_groups
+            GroupFactors(count, blueprint.group_size, outputs, spreads, config.device)
+            for count in blueprint.num_groups
         ]
         # A group that the fit has not seen has an unknown effect, which is inferred as part of z.
         self._latent_sizes = [config.latent_dim, *(each.size for each in self.groupings)]
         self.latent_dim = sum(self._latent_sizes)
         self.noise = Noise(config.noise)
         self.observe = Observer(codec, self.noise)
-        self._noise_floor = codec.tensor(blueprint.noise_floor)
         self._output_columns = codec.tensor(codec.output_columns)
 
     def model(
@@ -52,41 +61,41 @@ class Belgam:
         chains, rows, particles = self.plates(batch, num_chains, num_particles)
         with chains:
             sites = self.globals.flat(self.sample_globals())
-            scale = batch.per_cell(self.noise_scale(sites)).unsqueeze(2)
+            scale = self.noise_scale(sites)
             with rows, particles:
                 z = pyro.sample("z", self._normal(self.latent_dim))
                 plates = z.shape[:-2]  # [..., chain, row, particle]
                 z = z.flatten(0, -5).squeeze(-2)
-                located = self.locate(sites, z, batch, all_outputs=predict)
+                if batch.sources is not None and batch.sources.has_gaps:
+                    gaps = Gaps(self.slots(sites, batch), self.locator(sites, z, batch), plates)
+                    everything = flip(gaps.given(pyro.sample("gaps", gaps))[1])
+                    located = batch.pick(everything)
+                else:
+                    everything = flip(self.locator(sites, z, batch, predict)(None))
+                    located = batch.pick(everything) if predict else everything
                 if predict:
-                    pyro.deterministic("location", located.view(*plates, 1, -1), event_dim=1)
-                    located = batch.pick(located)
-                self.observe(batch, located.view(*plates, -1), scale.unflatten(0, plates[:-2]))
+                    pyro.deterministic("location", everything.unflatten(0, plates[:-2]).unsqueeze(-2), event_dim=1)
+                scale = batch.per_cell(scale).unsqueeze(2)
+                self.observe(batch, self.bent(sites, batch), flip(located), flip(scale), plates[:-2])
 
     def sample_globals(self) -> Sites:
         """Sample all that the rows share, and return the values by their sites' names."""
-        size, prior = self.decoder.layout.size, self.config.prior
+        size, prior, bends = self.decoder.layout.size, self.config.prior, self.codec.bends
         prior = self._normal(size) if prior is None else prior.expand([size]).to_event(1)
         sites = {"weights": pyro.sample("weights", prior)}
         if self.config.noise_scale is None:
-            sites["noise"] = pyro.sample("noise", self._normal(1 + len(self.codec.names)))
-        if self.blueprint.num_inputs:
-            sites["slopes"] = pyro.sample("slopes", self._normal(self.regression.layout.size))
+            sites["noise"] = pyro.sample("noise", self._normal(2 + len(self.codec.names)))
+        if not bends.is_fixed:
+            size = self.codec.num_outputs * (bends.size + 1)
+            sites["bends"] = pyro.sample("bends", self._normal(size))
+        if len(self.inputs):
+            sites["slopes"] = pyro.sample("slopes", self._normal(self.links.layout.size))
         for at, grouping in enumerate(self.groupings):
             loadings, effects = f"group_loadings_{at}", f"group_effects_{at}"
             sites[loadings] = pyro.sample(loadings, self._normal(grouping.layout.size))
             with plate(f"groups_{at}", grouping.num_groups, -1, self.config.device):
                 sites[effects] = pyro.sample(effects, self._normal(grouping.size))
         return sites
-
-    def locate(self, sites: Sites, z: Tensor, batch: Batch, all_outputs: bool) -> Tensor:
-        """decode(z) + shift(row), as ``[chain, row, particle, output or cell]``."""
-        if (is_open := self.open_latents(batch)) is not None:
-            z = z * is_open.unsqueeze(1)
-        located = self.decode(sites, z, None if all_outputs else batch)
-        if (shift := self.shift(sites, batch)) is not None:
-            located = located + (shift if all_outputs else batch.pick(shift))
-        return located.contiguous()
 
     def decode(self, sites: Sites, z: Tensor, slots: Batch | None = None) -> Tensor:
         """``z[chain, row, particle, latent]`` as locations, ``[chain, row, particle, output]``.
@@ -99,13 +108,14 @@ class Belgam:
         return located
 
     def shift(self, sites: Sites, batch: Batch) -> Tensor | None:
-        """What a row's inputs and known groups add, ``[chain, row, 1 or particle, output]``."""
-        shift = None if batch.inputs is None else self.regression(sites["slopes"], batch.inputs)
+        """What a row's earlier cells and known groups add,
+        ``[chain, row, 1 or particle, output]``."""
+        shift = None if batch.inputs is None else flip(self.link_weights(sites)(flip(batch.inputs)))
         for at, grouping in enumerate(self.groupings if batch.groups is not None else ()):
             assert batch.groups is not None
             loadings, effects = sites[f"group_loadings_{at}"], sites[f"group_effects_{at}"]
             part = grouping(loadings, effects, batch.groups[:, at])
-            shift = part if shift is None else shift + part
+            shift = part if shift is None else flip(flip(shift) + flip(part))
         return shift
 
     def noise_scale(self, sites: Sites) -> Tensor:
@@ -113,10 +123,97 @@ class Belgam:
         if self.config.noise_scale is not None:
             weights = sites["weights"]
             return weights.new_full((len(weights), self.codec.num_outputs), self.config.noise_scale)
-        shared, own = sites["noise"].split([1, len(self.codec.names)], -1)
+
+        def scale() -> Tensor:
+            shared, spread, own = sites["noise"].split([1, 1, len(self.codec.names)], -1)
+            prior = self.blueprint.spreads
+            log_scale = torch.addcmul(
+                prior.noise_shared * shared + prior.noise_log_median,
+                prior.noise_own * (prior.log_own * spread).exp(),
+                own,
+            )
+            return (prior.noise_floor + prior.noise_ceiling * log_scale.sigmoid()).index_select(1, self._output_columns)
+
+        return once(sites["noise"], "scale", scale)
+
+    def noise_weights(self, scale: Tensor) -> Tensor:
+        """The values of the site ``"noise"`` that give ``scale[chain, column]``."""
         prior = self.blueprint.spreads
-        log_scale = prior.noise_own * own + (prior.noise_shared * shared + prior.noise_log_median)
-        return (self._noise_floor + log_scale.exp()).index_select(1, self._output_columns)
+        excess = ((scale - prior.noise_floor).maximum(0.1 * scale) / prior.noise_ceiling).clamp_max(0.85).logit() - prior.noise_log_median
+        shared = excess.sum(1, keepdim=True) / (excess.shape[1] + 1)
+        own = (excess - shared) / prior.noise_own
+        return torch.cat([shared / prior.noise_shared, torch.zeros_like(shared), own], 1)
+
+    def link_weights(self, sites: Sites) -> LinkWeights:
+        return once(sites["slopes"], "weights", lambda: self.links(sites["slopes"]))
+
+    def bend(self, sites: Sites) -> Lines:
+        """From the likelihoods' latent scale to each chain's own."""
+        bends, prior = self.codec.bends, self.blueprint.spreads
+        if bends.is_fixed:
+            return bends.straight(len(sites["weights"]))
+
+        def lines() -> Lines:
+            own = sites["bends"].unflatten(1, (self.codec.num_outputs, -1))
+            unit, shape = own.tensor_split([1], -1)
+            return bends(shape, unit * (prior.unit * bends.unit_doubt))
+
+        return once(sites["bends"], "lines", lines)
+
+    def bent(self, sites: Sites, batch: Batch) -> Bent:
+        if self.codec.bends.is_fixed:
+            return Bent.of(batch, None)
+        return once(sites["bends"], batch.lower, lambda: Bent.of(batch, self.bend(sites)))
+
+    def with_inputs(self, sites: Sites, batch: Batch, drawn: Drawn | None = None) -> Batch:
+        """The batch as :meth:`shift` takes it. Without ``drawn`` values, gaps add nothing."""
+        if (sources := batch.sources) is None:
+            return batch
+        bend = self.bend(sites)
+        inputs = once(sites["slopes"], sources.latent, lambda: self.inputs.measured(sources, bend))
+        if drawn is not None:
+            inputs = self.inputs.filled(inputs, sources, bend, drawn)
+        return replace(batch, inputs=flip(inputs))
+
+    def shift_given(self, sites: Sites, batch: Batch, drawn: Drawn | None) -> Tensor | None:
+        def shift() -> Tensor | None:
+            return self.shift(sites, self.with_inputs(sites, batch, drawn))
+
+        if type(self).shift is not Belgam.shift:  # It may hold Pyro statements, which must run.
+            return shift()
+        return once(sites["weights"], batch.rows if drawn is None else drawn.latents, shift)
+
+    def locator(self, sites: Sites, z: Tensor, batch: Batch, all_outputs: bool = True):  # type: ignore[no-untyped-def]
+        """From the gaps' values to decode(z) + shift(row), flipped."""
+        if (is_open := self.open_latents(batch)) is not None:
+            z = z * is_open.unsqueeze(1)
+        decoded = flip(self.decode(sites, z, None if all_outputs else batch))
+
+        def locate(drawn: Drawn | None) -> Tensor:
+            shift = self.shift_given(sites, batch, drawn)
+            if shift is None:
+                return decoded
+            return decoded + flip(shift if all_outputs else batch.pick(shift))
+
+        return locate
+
+    def slots(self, sites: Sites, batch: Batch) -> Slots:
+        assert (sources := batch.sources) is not None
+        scale, bend = self.noise_scale(sites), self.bend(sites)
+        return once(scale, sources.gaps, lambda: Slots(self.inputs, sources, self.noise, scale, bend))
+
+    def encode(self, cells: Cells, every_gap: bool = True, dense: bool = False) -> Batch:
+        """Rows as tensors. A fit needs only those gaps that a measured cell depends on."""
+        batch = self.codec.encode(cells, dense)
+        if not len(self.inputs):
+            return batch
+        return replace(batch, sources=self.inputs.encode(cells, every_gap))
+
+    def noise_size(self, batch: Batch) -> int:
+        """The normal numbers that a particle takes: for ``z``, the levels and the other gaps."""
+        if batch.sources is None or not batch.sources.has_gaps:
+            return self.latent_dim
+        return self.latent_dim + len(self.codec.categoricals) + batch.sources.gaps.shape[1]
 
     def open_latents(self, batch: Batch) -> Tensor | None:
         """``[row, latent]``: false where ``z`` stands for a group's effect that is known."""
@@ -124,6 +221,13 @@ class Belgam:
             return None
         is_open = torch.cat([torch.ones_like(batch.groups[:, :1]).bool(), batch.groups < 0], 1)
         return is_open.repeat_interleave(batch.groups.new_tensor(self._latent_sizes), 1)
+
+    @property
+    def stages(self) -> list[np.ndarray]:
+        """The columns in sets, each of which depends directly on the inputs in those before."""
+        wiring = self.blueprint.wiring
+        counts = np.unique(wiring.ranks[wiring.inputs]).searchsorted(wiring.ranks)
+        return [np.unique(self.codec.output_columns[counts == at]) for at in np.unique(counts)]
 
     @cached_property
     def globals(self) -> GlobalSites:
@@ -142,15 +246,11 @@ class Belgam:
         return StandardNormal((), size, self.config.device)
 
 
-def _decoder(blueprint: Blueprint, latent_dim: int, hidden_sizes: tuple[int, ...]) -> Decoder:
+def _decoder(blueprint: Blueprint, is_target: np.ndarray) -> Decoder:
     codec, config = blueprint.codec, blueprint.config
+    assert config.latent_dim is not None and config.hidden_sizes is not None
     if config.decoder is not None:
-        return Custom(config.decoder, latent_dim, codec.num_outputs, config.device)
+        return Custom(config.decoder, config.latent_dim, codec.num_outputs, config.device)
     if config.network == "mlp":
-        return Mlp(latent_dim, hidden_sizes, codec.num_outputs)
-    if blueprint.is_regression:
-        return Offsets(codec.num_outputs, blueprint.spreads)
-    targets = [int(output) for target in blueprint.targets for output in codec.outputs(target)]
-    return Residual(
-        latent_dim, hidden_sizes, codec.num_outputs, targets, blueprint.spreads, config.device
-    )
+        return Mlp(config.latent_dim, config.hidden_sizes, codec.num_outputs)
+    return Residual(config.latent_dim, config.hidden_sizes, codec.tensor(is_target), blueprint.spreads)

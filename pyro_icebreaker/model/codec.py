@@ -1,7 +1,7 @@
 """From a table's cells to the model's tensors."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import torch
@@ -10,40 +10,51 @@ from torch import Tensor
 
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.model.batch import Batch
+from pyro_icebreaker.model.bends import Bends
 from pyro_icebreaker.model.cells import Cells
-from pyro_icebreaker.model.distributions import LOGISTIC_SD
-from pyro_icebreaker.model.likelihoods import FAR, Likelihood, built_in
+from pyro_icebreaker.model.distributions import LOGISTIC_SD, Categories
+from pyro_icebreaker.model.likelihoods import FAR, Likelihood, Segments, built_in
 from pyro_icebreaker.model.likelihoods.levels import Levels
+from pyro_icebreaker.model.strides import flip, rows_last
 from pyro_icebreaker.tables.inference import MIN_RATING_COLUMNS
 from pyro_icebreaker.tables.schema import Column
 
 # Slots beat dense rows once a table is this wide and this sparse.
 MIN_SLOT_COLUMNS, MAX_SLOT_DENSITY = 100, 0.15
-# Intervals that agree say less than their Gaussian stand-ins, so the guide proposes wider.
-SLACK_FACTOR = 2.0
 
 
 def are_ratings(columns: Sequence[Column]) -> bool:
-    """Many columns with the same ordered levels, which then share one learned scale."""
+    """Many columns with the same ordered levels, which say something even of an empty one."""
     types = {(column.kind, column.levels) for column in columns}
     return len(columns) >= MIN_RATING_COLUMNS and types == {("ordinal", columns[0].levels)}
 
 
-def learn_likelihoods(
-    cells: Cells, columns: Sequence[Column], warp: bool, own: Mapping[Hashable, Likelihood]
-) -> list[Likelihood]:
-    """Each column's likelihood, adapted to its measured cells. ``own`` has the user's."""
-    if are_ratings(columns) and not own:
-        measured = cells.measured
-        pooled = built_in(columns[0]).fitted(
-            columns[0], cells.values[measured], cells.censor[measured]
-        )
-        return [pooled.assigned(column, pooled.count) for column in columns]
-    settings: dict[str, Any] = {} if warp else {"power": 1.0, "robust": False}
+def level_families(columns: Sequence[Column]) -> list[list[int]]:
+    """Positions of columns that have the same ordered levels, such as a test's items."""
+    families = defaultdict(list)
+    for at, column in enumerate(columns):
+        if column.kind in ("binary", "ordinal") and column.likelihood is None:
+            families[column.kind, column.levels].append(at)
+    return [family for family in families.values() if len(family) > 1]
+
+
+def learn_likelihoods(cells: Cells, columns: Sequence[Column], warp: bool) -> list[Likelihood]:
+    """Each column's likelihood, with a reference map from its measured cells. Columns with the
+    same levels share theirs, so that the model can tell how much they differ."""
+    counts, found = cells.measured.sum(0), {}
+    for family in level_families(columns) if warp else ():
+        own, first = cells.only(np.array(family)), columns[family[0]]
+        pooled = built_in(first).fitted(first, own.values[own.measured], own.censor[own.measured])
+        is_rating = are_ratings(columns)
+        for at in family:
+            found[at] = pooled.assigned(columns[at], pooled.count if is_rating else int(counts[at]))
     return [
-        own[column.name].fitted(column, *cells.of(at))
-        if column.name in own
-        else built_in(column).fitted(column, *cells.of(at), **settings)
+        found.get(at)
+        or (
+            column.likelihood.fitted(column, *cells.of(at))
+            if column.likelihood
+            else built_in(column).fitted(column, *cells.of(at), straight=not warp)
+        )
         for at, column in enumerate(columns)
     ]
 
@@ -54,7 +65,12 @@ class Codec:
     The decoder's outputs are the scalar columns, then the levels of the categorical ones.
     """
 
-    def __init__(self, likelihoods: Sequence[Likelihood], device: str = "cpu") -> None:
+    def __init__(
+        self,
+        likelihoods: Sequence[Likelihood],
+        device: str = "cpu",
+        segments: Sequence[Segments] | None = None,
+    ) -> None:
         self.likelihoods = list(likelihoods)
         self.device = device
         self.names = [each.column.name for each in likelihoods]
@@ -73,6 +89,11 @@ class Codec:
         shares = [self.levels(column).shares for column in self.categoricals]
         # With these offsets, a location of 0 gives about the levels' overall shares.
         self.level_offsets = self.tensor(ndtri(np.concatenate([np.zeros(0), *shares])))
+        owners = self.output_columns[len(self.scalars) :, None]
+        # [level output, categorical column]
+        self.membership = self.tensor((owners == self.categoricals).astype(float))
+        self.segments = segments or [each.segments() for each in likelihoods]  # [column]
+        self.bends = Bends([self.segments[at] for at in self.output_columns], device)
 
     def position(self, name: Hashable) -> int:
         if name not in self.names:
@@ -94,6 +115,11 @@ class Codec:
     ) -> Tensor:
         """The logits of some of the categorical columns' ``[..., level output]``."""
         return (located + self.level_offsets[levels]) * (LOGISTIC_SD / scale)
+
+    def categories(self, located: Tensor, scale: Tensor) -> Categories:
+        """All categorical columns, from their flipped outputs."""
+        logits = (located + self.level_offsets[:, None, None]) * (LOGISTIC_SD / scale)
+        return Categories(flip(logits), self.membership)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """An array on the model's device, floats in single precision."""
@@ -117,6 +143,7 @@ class Codec:
         shape = (len(cells), num_slots + self.num_level_outputs)
         mask, index = np.zeros(shape, dtype=bool), np.zeros(shape, dtype=np.int64)
         lower, upper = np.zeros(shape), np.zeros(shape)
+        segment, top_segment = np.zeros((2, *shape), dtype=np.int64)
 
         used = np.zeros(len(cells), dtype=np.int64)
         for output, column in enumerate(self.scalars):
@@ -125,6 +152,8 @@ class Codec:
                 at = (rows, used[rows] if slotted else output)
                 mask[at], index[at] = True, output
                 lower[at], upper[at] = self.likelihoods[column].evidence(*cells.of(column))
+                segment[at] = self.bends.segments(output, lower[at])
+                top_segment[at] = self.bends.segments(output, upper[at])
                 used[rows] += 1
 
         level = np.full((len(cells), len(self.categoricals)), -1)
@@ -137,6 +166,7 @@ class Codec:
             chosen = level[rows, position, None] == np.arange(len(outputs))
             cuts = -ndtri(likelihood.shares)
             index[:, slots] = outputs
+            segment[:, slots] = top_segment[:, slots] = outputs * self.bends.num_segments
             mask[rows[:, None], slots] = True
             lower[rows[:, None], slots] = np.where(chosen, cuts, -FAR)
             upper[rows[:, None], slots] = np.where(chosen, FAR, cuts)
@@ -147,17 +177,13 @@ class Codec:
         # A site of its own observes the value itself.
         lower[:, self.own_outputs] = np.nan_to_num(cells.values[:, self.scalars[self.own_outputs]])
         arrays = {"mask": mask, "lower": lower, "width": width, "level": level}
-        arrays |= {"value": value, "slack": SLACK_FACTOR * slack}
+        arrays |= {"value": value, "slack": slack, "segment": segment, "top_segment": top_segment}
         return Batch(
-            **{name: self.tensor(array) for name, array in arrays.items()},
+            **{name: self.tensor(a) if slotted else rows_last(self.tensor(a)) for name, a in arrays.items()},
             index=self.tensor(index) if slotted else None,
             num_rows=len(cells),
             rows=torch.arange(len(cells), device=self.device),
             groups=None if cells.groups is None else self.tensor(cells.groups),
-            inputs=None,
-            exact=None if slotted else self.tensor(cells.exact),
-            stages=(),
-            source=None,
         )
 
 

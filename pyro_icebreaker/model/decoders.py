@@ -6,6 +6,7 @@ Weights are kept in units of their prior, so the default prior of every one is N
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
@@ -13,7 +14,9 @@ from torch import Tensor
 
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.model.batch import Batch
-from pyro_icebreaker.model.priors import Spreads
+from pyro_icebreaker.model.priors import KNOBS, Spreads
+from pyro_icebreaker.model.sites import once
+from pyro_icebreaker.model.strides import affine, flip
 
 
 class Layout:
@@ -36,6 +39,16 @@ class Layout:
         )
 
 
+def multiplier(log: Tensor) -> Tensor:
+    """Like exp(log) near 0, but it grows only in proportion, which keeps a chain's steps stable."""
+    return log.asinh().exp() if KNOBS.get("soft", 1) else log.exp()
+
+
+def heavy(normal: Tensor, tail: float) -> Tensor:
+    """A normal weight with heavier tails, so that a few of many can be large."""
+    return normal * (1 + tail * normal.abs())
+
+
 class Decoder(ABC):
     layout: Layout
     initial_sd: Tensor | float = 0.3
@@ -47,14 +60,14 @@ class Decoder(ABC):
 
 
 def _read_out(features: Tensor, head: Tensor, bias: Tensor, slots: Batch | None) -> Tensor:
-    """The last layer: ``head[chain, output, feature]`` and ``bias[chain, output]``."""
+    """The last layer, ``head[chain, output, feature]`` and ``bias[chain, output]``, of flipped
+    features."""
     if slots is None or slots.index is None:
-        located = torch.baddbmm(bias.unsqueeze(1), features.flatten(1, 2), head.mT)
-        return located.unflatten(1, features.shape[1:3])
-    return features @ slots.per_cell(head).mT + slots.per_cell(bias).unsqueeze(2)
+        return flip(affine(features, head.mT, bias.unsqueeze(1)))
+    return flip(features) @ slots.per_cell(head).mT + slots.per_cell(bias).unsqueeze(2)
 
 
-def _layer_shapes(widths: Sequence[int]) -> list[tuple[int, ...]]:
+def layer_shapes(widths: Sequence[int]) -> list[tuple[int, ...]]:
     return [shape for a, b in pairwise(widths) for shape in ((a, b), (1, b))]
 
 
@@ -63,16 +76,25 @@ class Mlp(Decoder):
 
     def __init__(self, latent_dim: int, hidden_sizes: Sequence[int], num_outputs: int) -> None:
         widths = [latent_dim, *hidden_sizes]
-        self.layout = Layout([*_layer_shapes(widths), (num_outputs, widths[-1]), (num_outputs,)])
+        self.layout = Layout([*layer_shapes(widths), (num_outputs, widths[-1]), (num_outputs,)])
         # The prior is far wider than any useful network, so chains start well inside it.
         self.initial_sd = self.layout.spread([(3 * w) ** -0.5 for w in widths for _ in range(2)])
 
     def __call__(self, weights: Tensor, z: Tensor, slots: Batch | None = None) -> Tensor:
         *layers, head, bias = self.layout.unpack(weights)
-        hidden = z.flatten(1, 2)
+        hidden = flip(z)
         for slope, offset in zip(layers[::2], layers[1::2], strict=True):
-            hidden = torch.baddbmm(offset, hidden, slope).relu()
-        return _read_out(hidden.unflatten(1, z.shape[1:3]), head, bias, slots)
+            hidden = affine(hidden, slope, offset).relu()
+        return _read_out(hidden, head, bias, slots)
+
+
+@dataclass(frozen=True)
+class Layers:
+    """location = [z, network(z)] @ ``head``ᵀ + ``bias``, chain by chain."""
+
+    hidden: list[tuple[Tensor, Tensor]]  # each tanh layer's [chain, in, out] and [chain, 1, out]
+    head: Tensor  # [chain, output, latent + unit]
+    bias: Tensor  # [chain, output]
 
 
 class Residual(Decoder):
@@ -87,80 +109,86 @@ class Residual(Decoder):
         self,
         latent_dim: int,
         hidden_sizes: Sequence[int],
-        num_outputs: int,
-        target_outputs: Sequence[int],
+        is_target: Tensor,
         spreads: Spreads,
-        device: str,
     ) -> None:
-        self.spreads = spreads
+        self.spreads, device, num_outputs = spreads, is_target.device, len(is_target)
         widths = [latent_dim, *hidden_sizes]
         num_hidden = widths[-1] if hidden_sizes else 0
         self.layout = Layout(
             [
-                *_layer_shapes(widths),
+                *layer_shapes(widths),
                 (num_outputs, latent_dim + num_hidden),
                 (num_outputs,),
                 (num_outputs, 1),
                 (1, latent_dim + 1),
-                (1, 1),
+                (3, 1, 1),
             ]
         )
-        importance = spreads.importance(latent_dim)
+        importance = spreads.importance(latent_dim).to(device)
         fan_in = [
             spreads.slope * importance[:, None],
             *(importance.new_tensor(w**-0.5) for w in widths[1:-1]),
         ]
-        self.slope_sds = [sd.to(device) for sd in fan_in[: len(hidden_sizes)]]
+        self.slope_sds = fan_in[: len(hidden_sizes)]
         network = importance.new_full((num_hidden,), spreads.network / max(num_hidden, 1) ** 0.5)
-        head_sd = torch.cat([spreads.linear * importance, network]).repeat(num_outputs, 1)
-        head_sd[list(target_outputs), 0] *= spreads.target_first
-        head_sd[list(target_outputs), 1:] *= spreads.target_rest
-        self.head_sd = head_sd.to(device)
+        self.head_sd = torch.cat([spreads.linear * importance, network]).repeat(num_outputs, 1)
+        self.head_sd[is_target, 0] *= spreads.target_first
+        self.head_sd[is_target, 1:] *= spreads.target_rest
         # The hidden units share the last relevance.
         self.owner = torch.arange(latent_dim + num_hidden, device=device).clamp_max(latent_dim)
-        # One factor has a mean loading over all columns: a generous rater, a sick patient.
-        self.common = torch.zeros_like(self.head_sd[0])
-        self.common[latent_dim - 1] = spreads.common
+        # A target may point either way from its features.
+        self.common = torch.zeros_like(self.head_sd)
+        self.common[~is_target, 0] = spreads.common
 
-    def __call__(self, weights: Tensor, z: Tensor, slots: Batch | None = None) -> Tensor:
-        *layers, head, bias, gain, relevance, common = self.layout.unpack(weights)
-        features = hidden = z.flatten(1, 2)
-        for slope, offset, sd in zip(layers[::2], layers[1::2], self.slope_sds, strict=True):
-            hidden = torch.baddbmm(offset, hidden, slope * sd).tanh()
-        if layers:
-            features = torch.cat([features, hidden], -1)
-        relevance = (self.spreads.log_relevance * relevance).exp().index_select(-1, self.owner)
-        head = (
-            head * (self.head_sd * relevance * (self.spreads.log_gain * gain).exp())
-            + common * self.common
+    def layers(self, weights: Tensor) -> Layers:
+        *layers, head, bias, gain, relevance, shared = self.layout.unpack(weights)
+        spreads, (common, strength, own) = self.spreads, shared.unbind(1)
+        log_relevance = spreads.log_relevance * relevance + spreads.log_strength * strength
+        log_gain = gain * (spreads.log_gain * (spreads.log_own * own).exp())
+        sd = (log_relevance.index_select(-1, self.owner) + log_gain).exp() * self.head_sd
+        hidden = zip(layers[::2], self.slope_sds, layers[1::2], strict=True)
+        return Layers(
+            [(slope * slope_sd, offset) for slope, slope_sd, offset in hidden],
+            torch.addcmul(head * sd, common, self.common),
+            bias * spreads.bias,
         )
-        return _read_out(features.unflatten(1, z.shape[1:3]), head, self.spreads.bias * bias, slots)
-
-    def start_from(
-        self, weights: Tensor, loadings: Tensor, offsets: Tensor, jitter: Tensor
-    ) -> None:
-        """Set ``weights`` in place to ``loadings[output, latent]`` and ``offsets[output]``. What
-        they held, shrunk by ``jitter[output]``, keeps the chains apart."""
-        *_, head, bias, gain, relevance, common = self.layout.unpack(weights)
-        latent_dim, spreads = loadings.shape[1], self.spreads
-        in_prior_units = loadings / self.head_sd[:, :latent_dim]
-        size = in_prior_units.square().mean(0).sqrt().clamp_min(0.5)
-        relevance[..., :latent_dim] = size.log() / spreads.log_relevance
-        head *= jitter[:, None]
-        head[..., :latent_dim] += in_prior_units / size
-        bias.mul_(jitter).add_(offsets / spreads.bias)
-        gain.zero_()
-        common.zero_()
-
-
-class Offsets(Decoder):
-    """No dependence on ``z``: a lone column given its inputs is a regression."""
-
-    def __init__(self, num_outputs: int, spreads: Spreads) -> None:
-        self.layout, self.spreads = Layout([(num_outputs,)]), spreads
 
     def __call__(self, weights: Tensor, z: Tensor, slots: Batch | None = None) -> Tensor:
-        return (self.spreads.bias * weights[:, None, None]).expand(*z.shape[:-1], -1)
+        layers = once(weights, "layers", lambda: self.layers(weights))
+        features = hidden = flip(z)
+        for slope, offset in layers.hidden:
+            hidden = affine(hidden, slope, offset).tanh()
+        if layers.hidden:
+            features = torch.cat([features, hidden], 1)
+        return _read_out(features, layers.head, layers.bias, slots)
+
+    def weights_of(self, given: Layers) -> Tensor:
+        """``[chain, weight]`` that give these layers, with the multipliers that suit them."""
+        weights = given.bias.new_zeros(len(given.bias), self.layout.size)
+        *layers, head, bias, _, relevance, shared = self.layout.unpack(weights)
+        spreads, latent_dim = self.spreads, relevance.shape[-1] - 1
+        for at, (slope, offset) in enumerate(given.hidden):
+            layers[2 * at][:], layers[2 * at + 1][:] = slope / self.slope_sds[at], offset
+        is_common = self.common[:, 0] > 0
+        if is_common.any():
+            first, count = given.head[:, is_common, 0], int(is_common.sum())
+            shared[:, 0, 0, 0] = first.sum(1) / (count + 2) / spreads.common
+        head[:] = (given.head - shared[:, 0] * self.common) / self.head_sd
+        log_size = _log_size(head[..., :latent_dim], 1)
+        strength = log_size.mean(-1, keepdim=True)
+        shared[:, 1] = strength / spreads.log_strength
+        relevance[..., :latent_dim] = (log_size - strength) / spreads.log_relevance
+        head[..., :latent_dim] /= log_size.exp()
+        head[..., latent_dim:] /= strength.exp()
+        bias[:] = given.bias / spreads.bias
+        return weights
+
+
+def _log_size(weights: Tensor, dim: int) -> Tensor:
+    """The log of the weights' root mean square, which few of them hardly move from 0."""
+    count = weights.shape[dim]
+    return 0.5 * ((weights.square().sum(dim, keepdim=True) + 4) / (count + 4)).log()
 
 
 class Custom(Decoder):

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from pyro.distributions import Categorical, MaskedDistribution, TorchDistribution, constraints
+from pyro.distributions import MaskedDistribution, TorchDistribution, constraints
 from torch import Tensor
+
+from pyro_icebreaker.model.strides import flip
 
 LOGISTIC_SD = math.pi / math.sqrt(3)
 
@@ -24,9 +26,10 @@ class _LogSigmoidProduct(torch.autograd.Function):
         return (left * right).clamp_min_(1e-37).log_()
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
         left, right = ctx.saved_tensors
-        return (right - left).mul_(gradient), (1 - right).mul_(gradient)
+        of_span = (1 - right).mul_(gradient) if ctx.needs_input_grad[1] else None
+        return (right - left).mul_(gradient), of_span
 
 
 @dataclass(frozen=True)
@@ -45,25 +48,47 @@ class Noise:
             return torch.logit(share) / LOGISTIC_SD
         return torch.special.ndtri(share)
 
-    def log_prob(self, lower: Tensor, width: Tensor, loc: Tensor, scale: Tensor) -> Tensor:
+    def log_density(self, standard: Tensor) -> Tensor:
+        if self.family == "logistic":
+            zero = standard.new_zeros(())
+            return _LogSigmoidProduct.apply(standard * LOGISTIC_SD, zero) + math.log(LOGISTIC_SD)
+        return -0.5 * (standard.square() + math.log(2 * math.pi))
+
+    def from_normal(self, normal: Tensor) -> Tensor:
+        """The noise at the same quantile as a standard normal value."""
+        if self.family == "logistic":
+            return self.icdf(torch.special.ndtr(-normal.abs())).copysign(normal)
+        return normal
+
+    def within(self, lower: Tensor, upper: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:
+        """Noise between two limits, by inverting its distribution function, and their mass."""
+        # Mirrored into the lower tail, where the distribution function keeps its digits.
+        sign = torch.where(lower + upper > 0, -1.0, 1.0)
+        start, stop = (self.cdf(sign * end) for end in (lower, upper))
+        share = torch.lerp(start, stop, uniform).clamp(1e-30, 1 - 1e-7)
+        return (sign * self.icdf(share)).clamp(lower, upper), (stop - start).abs().clamp_min(1e-30)
+
+    def log_prob(
+        self, lower: Tensor, width: Tensor, loc: Tensor, scale: Tensor, add: Tensor | float = 0.0
+    ) -> Tensor:
         """log P(lower < latent < lower + width), or the log density where the width is 0."""
-        exact = width == 0
+        if not width.any():
+            return self.log_density((lower - loc) / scale) + (add - scale.log())
         # The branch that is not taken must stay finite, or its gradient would be NaN.
+        exact = 1 - width.detach().sign()
         safe_width = width + exact
         if self.family == "logistic":
             # σ(b) - σ(a) = σ(b) σ(-a) (1 - exp(a - b)), and the density is its limit.
             rate = LOGISTIC_SD / scale
-            gap = torch.where(exact, rate, -torch.expm1(-safe_width * rate)).log()
-            return _LogSigmoidProduct.apply((loc - lower) * rate, width * rate) + gap
+            gap = torch.lerp(-torch.expm1((safe_width * -rate).clamp_min(-30)), rate, exact).log()
+            return _LogSigmoidProduct.apply((loc - lower) * rate, width * rate) + (gap + add)
         start = (lower - loc) / scale
         density = -0.5 * start**2 - (scale.log() + 0.5 * math.log(2 * math.pi))
-        if exact.all():
-            return density
         # Mirrored into the lower tail, where the normal distribution function keeps its digits.
         half = (safe_width / (2 * scale)).clamp_min(1e-3)
         middle = -(start + half).abs()
         high, low = torch.special.log_ndtr(middle + half), torch.special.log_ndtr(middle - half)
-        return torch.where(exact, density, high + torch.log(-torch.expm1(low - high)))
+        return torch.where(exact > 0, density, high + torch.log(-torch.expm1(low - high))) + add
 
 
 class FullyBatched(TorchDistribution):
@@ -78,6 +103,10 @@ class FullyBatched(TorchDistribution):
 
 class _Masked(FullyBatched, MaskedDistribution):
     """Pyro's masked distribution, which would otherwise be rebuilt once per enclosing plate."""
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        # Placeholders have finite densities, and a product is ten times as fast as a choice.
+        return flip(flip(self.base_dist.log_prob(value)) * flip(self._mask).float())
 
 
 class StandardNormal(FullyBatched):
@@ -98,7 +127,14 @@ class StandardNormal(FullyBatched):
         return torch.randn(shape, dtype=torch.float32, device=self.device)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return -0.5 * ((value * value).sum(-1) + value.shape[-1] * math.log(2 * math.pi))
+        lengths = value.movedim(-1, 0).square().sum(0) if value.dim() < 4 else _lengths(value)
+        return -0.5 * (lengths + value.shape[-1] * math.log(2 * math.pi))
+
+
+def _lengths(value: Tensor) -> Tensor:
+    """Squared lengths of ``[..., row, particle, 1, n]``."""
+    flipped = value.transpose(-1, -4)
+    return (flipped * flipped).sum(-4, keepdim=True).transpose(-1, -4).squeeze(-1)
 
 
 class Measurement(FullyBatched):
@@ -106,14 +142,18 @@ class Measurement(FullyBatched):
 
     ``log_prob(lower)`` is the log probability of ``[lower, lower + width]``, and the log density
     where the width is 0. Levels, counts, zeros and censored results are all such intervals, so
-    one sample site serves every scalar column.
+    one sample site serves every scalar column. ``log_slope`` is added, as the Jacobian of the
+    sampled map that gave the value.
     """
 
     arg_constraints = {"loc": constraints.real, "scale": constraints.positive}
     support = constraints.real
 
-    def __init__(self, loc: Tensor, scale: Tensor, width: Tensor, noise: Noise) -> None:
+    def __init__(
+        self, loc: Tensor, scale: Tensor, width: Tensor, noise: Noise, log_slope: Tensor
+    ) -> None:
         self.loc, self.scale, self.width, self.noise = loc, scale, width, noise
+        self.log_slope = log_slope
         super().__init__(loc.shape, validate_args=False)
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
@@ -121,7 +161,7 @@ class Measurement(FullyBatched):
         return (self.loc + self.scale * self.noise.icdf(share.clamp_min(1e-7))).detach()
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self.noise.log_prob(value, self.width, self.loc, self.scale)
+        return flip(self.noise.log_prob(*map(flip, (value, self.width, self.loc, self.scale, self.log_slope))))
 
 
 class Categories(FullyBatched):
@@ -135,13 +175,31 @@ class Categories(FullyBatched):
     support = constraints.nonnegative_integer
 
     def __init__(self, logits: Tensor, membership: Tensor) -> None:
-        self.logits, self.membership = logits.clamp(-40, 40), membership
+        self.membership, self._logits = membership, flip(logits).clamp(-40, 40)
         super().__init__(torch.Size((*logits.shape[:-1], membership.shape[1])), validate_args=False)
 
+    @property
+    def logits(self) -> Tensor:
+        return flip(self._logits)
+
     def sample(self, sample_shape: Any = ()) -> Tensor:
-        columns = self.logits.split(self.membership.sum(0).long().tolist(), -1)
-        return torch.stack([Categorical(logits=own).sample(sample_shape) for own in columns], -1)
+        shape = self._extended_shape(sample_shape)
+        return self.icdf(torch.rand(shape, dtype=self.logits.dtype, device=self.logits.device))
+
+    def _sums(self, per_level: Tensor) -> Tensor:
+        """Over each column's levels, flipped."""
+        return (self.membership.T @ per_level.flatten(-2)).unflatten(-1, per_level.shape[-2:])
+
+    def icdf(self, value: Tensor) -> Tensor:
+        """The levels at the shares ``value[..., column]``."""
+        odds, owners = self._logits.exp(), self.membership.argmax(1)
+        is_earlier = (owners[:, None] == owners).tril().to(odds)
+        passed = (is_earlier @ odds.flatten(-2)).view_as(odds)
+        wanted = (flip(value) * self._sums(odds)).index_select(-3, owners)
+        level = self._sums((passed < wanted).to(odds))
+        return flip(level.minimum(self.membership.sum(0)[:, None, None] - 1).long())
 
     def log_prob(self, value: Tensor) -> Tensor:
-        outputs = (value + self.membership.argmax(0)).expand(self.batch_shape)
-        return self.logits.gather(-1, outputs) - (self.logits.exp() @ self.membership).log()
+        firsts = self.membership.argmax(0)[:, None, None]
+        totals = self._sums(self._logits.exp()).log()
+        return flip(self._logits.gather(-3, (flip(value) + firsts).expand_as(totals)) - totals)

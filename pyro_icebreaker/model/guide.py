@@ -1,14 +1,20 @@
 """q(z | row): from whichever cells a row has to a Gaussian over its ``z``."""
 
+from typing import Any
+
 import pyro
 import torch
+from pyro import poutine
 from torch import Tensor
 
 from pyro_icebreaker.model.batch import Batch
 from pyro_icebreaker.model.belgam import Belgam
 from pyro_icebreaker.model.decoders import Layout
+from pyro_icebreaker.model.gap_proposal import propose_gaps
+from pyro_icebreaker.model.pooling import pool
+from pyro_icebreaker.model.strides import flip
 from pyro_icebreaker.model.proposal import Proposal
-from pyro_icebreaker.model.sites import Sites
+from pyro_icebreaker.model.sites import Sites, one_pass
 
 Gaussian = tuple[Tensor, Tensor, Tensor | None]  # The loc, log_scale and root of a Proposal.
 
@@ -20,6 +26,8 @@ class Guide(torch.nn.Module):
     :meth:`forward`, and pass the class as ``fit(guide=...)``. Its draws are importance weighted,
     so a poor guide costs precision more than truth.
     """
+
+    follows_pool = False  # Whether the proposal is the pooled factors', but for a correction.
 
     def forward(self, values: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and the log standard deviation of ``z``, each ``[row, latent]``.
@@ -58,13 +66,43 @@ class Guide(torch.nn.Module):
         belgam: Belgam,
         position: Tensor,
         weights: Tensor,
-        num_particles: int,
-        noise: Tensor | None = None,
+        noise: Tensor,
+        num_rounds: int = 1,
     ) -> None:
-        """The Pyro guide: point masses at ``position[chain, coordinate]``, and q(z | row)."""
-        chains, rows, particles = belgam.plates(batch, len(position), num_particles)
-        with chains:
-            belgam.globals.sample_at(position)
+        """The Pyro guide: point masses at ``position[chain, coordinate]``, q(z | row) and
+        q(gaps | z, row), all from the normal ``noise[chain, row or 1, particle, :]``."""
+        chains, rows, particles = belgam.plates(batch, len(position), noise.shape[2])
+        with chains, one_pass():
+            sites = belgam.globals.sample_at(position)
             with rows, particles:
-                gaussian = self.propose(belgam, belgam.globals.values(position), weights, batch)
-                pyro.sample("z", Proposal(*gaussian, num_particles, noise))
+                with poutine.block(hide_fn=_is_sample):  # The model's own statements are not ours.
+                    z, gaps = self._distributions(belgam, sites, weights, batch, noise, num_rounds)
+                pyro.sample("z", z)
+                if gaps is not None:
+                    pyro.sample("gaps", gaps)
+
+    def _distributions(
+        self,
+        belgam: Belgam,
+        sites: Sites,
+        weights: Tensor,
+        batch: Batch,
+        noise: Tensor,
+        num_rounds: int,
+    ) -> tuple[Proposal, Any]:
+        for_z, for_gaps = noise.tensor_split([belgam.latent_dim], -1)
+        make = Proposal.by_weights if self.follows_pool and belgam.config.importance_weighted else Proposal
+        proposal = make(*self.propose(belgam, sites, weights, batch), for_z)
+        z = flip(proposal.rsample().detach().squeeze(-2))
+        gaps = None
+        if batch.sources is not None and batch.sources.has_gaps:
+            gaps = propose_gaps(belgam, sites, batch, z, flip(for_gaps), num_rounds)
+        if self.follows_pool and torch.is_grad_enabled() and sites["weights"].requires_grad:
+            pooled = pool(belgam, sites, batch)
+            given = pooled.gaussians if gaps is None else pooled.of_z_given(gaps.drawn)
+            proposal.follow(*given.followed(z))
+        return proposal, gaps
+
+
+def _is_sample(message: Any) -> bool:
+    return message["type"] == "sample"

@@ -7,10 +7,11 @@ from pyro_icebreaker.model.batch import Batch
 from pyro_icebreaker.model.belgam import Belgam
 from pyro_icebreaker.model.decoders import Layout
 from pyro_icebreaker.model.guide import Gaussian, Guide
-from pyro_icebreaker.model.proposal import balanced_noise
+from pyro_icebreaker.model.pooling import pool
+from pyro_icebreaker.model.priors import KNOBS
 from pyro_icebreaker.model.sites import Sites
+from pyro_icebreaker.model.strides import affine, flip
 
-RESIDUAL_SHARE = 0.8  # Of what the linearised decoder misses, counted as noise in a factor.
 CORRECTION = 0.3  # Damps the network's change to the pooled factors.
 
 
@@ -19,17 +20,7 @@ def built_in_guide(belgam: Belgam) -> Guide:
     sizes = (belgam.codec.num_outputs, belgam.latent_dim, config.embedding_dim)
     if config.encoder == "pointnet":
         return SetNetwork(*sizes)
-    if belgam.blueprint.is_regression and not belgam.groupings:
-        return FromPrior()
     return PooledFactors(*sizes)
-
-
-class FromPrior(Guide):
-    """Exact where no cell depends on ``z``."""
-
-    def propose(self, belgam: Belgam, sites: Sites, weights: Tensor, batch: Batch) -> Gaussian:
-        zeros = weights.new_zeros(len(weights), len(batch), 1, belgam.latent_dim)
-        return zeros, zeros, None
 
 
 class _Network(Guide):
@@ -79,62 +70,25 @@ class SetNetwork(_Network):
 
 
 class PooledFactors(_Network):
-    """The posterior of ``z`` if the decoder were linear, corrected by a small set network."""
+    """The posterior of ``z`` if the model were linear, corrected by a small set network."""
+
+    follows_pool = True
 
     def __init__(self, num_outputs: int, latent_dim: int, embedding_dim: int = 16) -> None:
         embedding = ((num_outputs, embedding_dim), min(num_outputs, 100) ** -0.5)
         inputs = embedding_dim + latent_dim
         cell = {"of the value": embedding, "of being measured": embedding}
         super().__init__(cell, (inputs, 32, latent_dim), inputs**-0.5)
-        seeded = torch.Generator().manual_seed(0)
-        self._probes = balanced_noise(2 * latent_dim + 32, latent_dim, seeded)
 
     def propose(self, belgam: Belgam, sites: Sites, weights: Tensor, batch: Batch) -> Gaussian:
-        # The joint's gradient needs no path through the guide; that of p(y | x) is noisy without.
-        pathwise = bool(belgam.blueprint.targets and belgam.config.conditional_weight)
-        with torch.set_grad_enabled(pathwise and torch.is_grad_enabled()):
-            loc, root = self._pool(belgam, sites, batch)
-            mean = (loc.mean(2, keepdim=True) @ root).squeeze(2)  # [chain, row, latent]
+        pooled = pool(belgam, sites, batch)
+        gaussians, own = pooled.gaussians, slice(pooled.num_gaps, None)
+        loc, root = gaussians.loc[:, own], gaussians.root[:, own, own].permute(0, 3, 1, 2)
+        if KNOBS.get("nonet"):
+            return flip(loc), flip(torch.zeros_like(loc)), root
         slope, offset, inner, inner_bias, outer, outer_bias = self.layout.unpack(weights)
-        value = torch.where(batch.mask, batch.value, 0.0).unsqueeze(1)
-        pooled = batch.pool(value, slope) + batch.pool(batch.mask.float().unsqueeze(1), offset)
-        hidden = torch.baddbmm(inner_bias, torch.cat([pooled.squeeze(2), mean], -1), inner)
-        change = torch.baddbmm(outer_bias, CORRECTION * hidden.tanh(), outer)
-        shift, log_scale = change.unsqueeze(2).chunk(2, -1)
-        return loc + shift, log_scale.clamp(-7.0, 2.0), root
-
-    def _linearise(self, belgam: Belgam, sites: Sites) -> tuple[Tensor, Tensor, Tensor]:
-        """output ≈ offset + slope · z, with a variance, by regression on probes from the prior."""
-        scale = belgam.noise_scale(sites)
-        probes = self._probes.to(scale.device)
-        located = belgam.decode(sites, probes.expand(len(scale), 1, -1, -1)).squeeze(1)
-        offset = located.mean(1)  # [chain, output]
-        slope = located.mT @ probes / len(probes)  # [chain, output, latent]
-        unexplained = (located - offset.unsqueeze(1) - probes @ slope.mT).square().mean(1)
-        return offset, slope, scale.square() + RESIDUAL_SHARE * unexplained
-
-    def _pool(self, belgam: Belgam, sites: Sites, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Each measured cell is a Gaussian factor, and precisions add:
-
-        P = I + Σ_cell slope slopeᵀ / variance,  P mean = Σ_cell slope (value - offset) / variance.
-        """
-        offset, slope, variance = self._linearise(belgam, sites)
-        precision = batch.mask / (batch.per_cell(variance) + batch.slack)  # [chain, row, cell]
-        residual = (batch.value - batch.per_cell(offset)).unsqueeze(2)
-        if (shift := belgam.shift(sites, batch)) is not None:
-            residual = residual - batch.pick(shift)
-        pull = batch.pool(precision.unsqueeze(2) * residual, slope)
-        dim = slope.shape[-1]
-        if batch.index is None:
-            outer = (slope.unsqueeze(-1) * slope.unsqueeze(-2)).flatten(-2)
-            joint = (precision @ outer).unflatten(-1, (dim, dim))
-        else:
-            slopes = batch.per_cell(slope)
-            joint = (slopes * precision.unsqueeze(-1)).mT @ slopes
-        if (is_open := belgam.open_latents(batch)) is not None:
-            is_open = is_open.unsqueeze(1)
-            pull, joint = pull * is_open, joint * (is_open & is_open.mT)
-        identity = torch.eye(dim, dtype=joint.dtype, device=joint.device)
-        cholesky = torch.linalg.cholesky_ex(joint + identity).L
-        root = torch.linalg.solve_triangular(cholesky, identity.expand_as(joint), upper=False)
-        return pull @ root.mT, root
+        mask = batch.mask.float()
+        cells = batch.pool(batch.value.clamp(-5, 5) * mask, slope) + batch.pool(mask, offset)
+        hidden = affine(torch.cat([cells, gaussians.mean[:, own]], 1), inner, inner_bias)
+        shift, log_scale = affine(hidden.tanh(), CORRECTION * outer, outer_bias).chunk(2, 1)
+        return flip(loc + shift), flip(log_scale.clamp(-7.0, 2.0)), root

@@ -1,79 +1,152 @@
-"""Columns that are known for nearly all rows, as inputs of the model for the others."""
+"""A row's cells as inputs of its later cells, with drawn values in their gaps."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from pyro_icebreaker.model.likelihoods import Likelihood
-
-REACH = 8.0  # Standard deviations beyond which a feature is not followed.
-COLLINEAR = 0.03  # A direction with less variance than this is lost among standardised features.
+from pyro_icebreaker.model.batch import Sources
+from pyro_icebreaker.model.bends import Lines
+from pyro_icebreaker.model.cells import Cells
+from pyro_icebreaker.model.codec import Codec
+from pyro_icebreaker.model.likelihoods import FAR
+from pyro_icebreaker.model.links import Wiring
+from pyro_icebreaker.model.sites import once
+from pyro_icebreaker.model.strides import flip, rows_last
 
 
 @dataclass(frozen=True)
-class Inputs:
-    """features = clip((each column's raw features - ``centre``) @ ``matrix``).
+class Drawn:
+    """Flipped values for a batch's gaps: ``latents[chain, gap, particle, row]`` on the chain's own
+    scale, and ``levels[chain, categorical column, particle, row]`` if any is wanted."""
 
-    The features are the standardised columns, warped or ``straight``. After them come any
-    contrasts: whitened differences of columns that are nearly collinear, as in a spectrum.
-    """
-
-    columns: np.ndarray  # positions among the table's modelled columns
-    likelihoods: Sequence[Likelihood]
-    straight: bool
-    centre: np.ndarray
-    matrix: np.ndarray
+    latents: Tensor
+    levels: Tensor | None
 
     @classmethod
-    def candidates(
-        cls, columns: np.ndarray, likelihoods: Sequence[Likelihood], values: np.ndarray
-    ) -> list["Inputs"]:
-        """Ways to code ``values[row, input column]``, the plainest first."""
-        found = []
-        for straight in (False, True):
-            bare = cls(columns, likelihoods, straight, np.zeros(0), np.zeros(0))
-            raw = bare.raw(values)
-            centre, spread = raw.mean(0), _spreads(likelihoods, raw)
-            _, singular, directions = np.linalg.svd((raw - centre) / spread, full_matrices=False)
-            variance = singular**2 / len(raw)
-            faint = np.flatnonzero((variance < COLLINEAR) & (variance > 1e-11))
-            for count in sorted({min(most, len(faint)) for most in (0, 2, 4, 8, 16, 32)}):
-                contrasts = directions[faint[:count]].T / variance[faint[:count]] ** 0.5
-                matrix = np.hstack([np.eye(len(centre)), contrasts]) / spread[:, None]
-                found.append(replace(bare, centre=centre, matrix=matrix))
-        return found
+    def unpack(cls, value: Tensor, sources: Sources) -> "Drawn":
+        """From the site's value."""
 
-    @property
-    def num_features(self) -> int:
-        return self.matrix.shape[1]
+        def unpacked() -> Drawn:
+            both, count = flip(value.flatten(0, -5).squeeze(-2)), sources.gaps.shape[1]
+            return cls(both[:, :count], both[:, count:].detach().long() if both.shape[1] > count else None)
 
-    def raw(self, values: np.ndarray) -> np.ndarray:
-        """``values[..., input column]`` as ``[..., raw feature]``."""
-        parts = [
-            likelihood.features(values[..., at], self.straight)
-            for at, likelihood in enumerate(self.likelihoods)
-        ]
-        return np.concatenate(parts, -1)
+        return once(value, "drawn", unpacked)
 
-    def raw_slice(self, at: int) -> slice:
-        """Where one input column's raw features lie."""
-        start = sum(likelihood.num_outputs for likelihood in self.likelihoods[:at])
-        return slice(start, start + self.likelihoods[at].num_outputs)
-
-    def unclipped(self, values: np.ndarray) -> np.ndarray:
-        """``[row, feature]`` for ``values[row, input column]``; a gap adds nothing."""
-        gaps = np.isnan(values).repeat([each.num_outputs for each in self.likelihoods], 1)
-        return np.where(gaps, 0.0, self.raw(np.nan_to_num(values)) - self.centre) @ self.matrix
-
-    def features(self, values: np.ndarray) -> np.ndarray:
-        return self.unclipped(values).clip(-REACH, REACH)
+    @cached_property
+    def packed(self) -> Tensor:
+        """The site's value."""
+        both = self.latents if self.levels is None else torch.cat([self.latents, self.levels], 1)
+        value = flip(both).unsqueeze(-2)
+        once(value, "drawn", lambda: self)
+        return value
 
 
-def _spreads(likelihoods: Sequence[Likelihood], raw: np.ndarray) -> np.ndarray:
-    """``[raw feature]``. A rare level is not blown up to a variance of 1, or a few rows would
-    decide a large effect."""
-    widths = [each.num_outputs for each in likelihoods]
-    has_levels = np.repeat([each.column.has_levels for each in likelihoods], widths)
-    spread = np.maximum(raw.std(0), np.where(has_levels, 0.3 * np.ptp(raw, axis=0), 0.0))
-    return np.where(spread > 1e-9, spread, np.inf)
+class Inputs:
+    """Codes the outputs that ``wiring`` lists. A number is seen as its latent value on the
+    chain's own scale, and a level as a fixed score."""
+
+    def __init__(self, codec: Codec, wiring: Wiring) -> None:
+        self.codec, self.wiring, tensor = codec, wiring, codec.tensor
+        self.outputs = tensor(wiring.inputs)
+        self.columns = codec.output_columns[wiring.inputs]
+        centre, spread = tensor(wiring.centre)[:, None], tensor(wiring.spread)[:, None]
+        # [input, segment]
+        self._heights = (codec.bends.heights[self.outputs] - centre) / spread
+        self._slopes = codec.bends.slopes[self.outputs] / spread
+        # An input that is its own latent value, all along.
+        self.is_plain = ((self._heights == 0) & (self._slopes == 1)).all(1)
+        self.gain, self.slack = tensor(wiring.gain)[:, None], tensor(wiring.slack)[:, None]
+        self.anchor = tensor(wiring.anchor)
+        self.is_level = wiring.inputs >= len(codec.scalars)
+        # Past this many knots, no scalar input changes the line that it follows.
+        changes = (self._heights.diff() != 0) | (self._slopes.diff() != 0)
+        changed = changes[tensor(~self.is_level)].any(0).nonzero()
+        self._num_steps = int(changed[-1]) + 1 if len(changed) else 0
+        self._level_inputs = tensor(np.flatnonzero(self.is_level))
+        owners = self.columns[self.is_level]
+        self._level_owners = tensor(codec.categoricals.searchsorted(owners))
+        firsts = [codec.outputs(column)[0] for column in owners]
+        self._level_codes = tensor(wiring.inputs[self.is_level] - np.array(firsts, dtype=int))
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    def encode(self, cells: Cells, every_gap: bool) -> Sources:
+        """A gap that no measured cell depends on is drawn only with ``every_gap``."""
+        codec, wiring, shape = self.codec, self.wiring, (len(cells), len(self))
+        measured = cells.measured & codec.has_data
+        latent, side, known = np.zeros(shape), np.zeros(shape), measured[:, self.columns]
+        for at in np.flatnonzero(known.any(0)):
+            rows = known[:, at].copy()
+            latent[rows, at], side[rows, at] = self._evidence(at, *cells.of(self.columns[at]))
+        known &= side == 0
+        is_wanted = ~known
+        if not every_gap:
+            ranks = np.zeros(measured.shape[1], dtype=int)
+            ranks[codec.output_columns] = wiring.ranks
+            is_wanted &= ranks[self.columns] < (measured * ranks).max(1, keepdims=True)
+        level_gaps = is_wanted @ (self.columns[:, None] == codec.categoricals)
+        is_wanted &= ~self.is_level
+        positions = np.where(is_wanted, np.arange(len(self)), -1)
+        gaps = -np.sort(-positions, 1)[:, : is_wanted.sum(1).max(initial=0)]
+        segment = np.column_stack(
+            [codec.bends.segments(output, latent[:, at]) for at, output in enumerate(wiring.inputs)]
+        )
+        limit, side, limit_segment = (
+            np.take_along_axis(each, gaps, 1) * (gaps >= 0) for each in (latent, side, segment)
+        )
+        arrays = (latent, segment, known.astype(float), gaps, limit, side, limit_segment)
+        return Sources(*(rows_last(codec.tensor(each)) for each in (*arrays, level_gaps)))
+
+    def _evidence(
+        self, at: int, values: np.ndarray, censor: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A latent value for each measurement, and the side that it is only a limit for."""
+        column = self.columns[at]
+        likelihood, segments = self.codec.likelihoods[column], self.codec.segments[column]
+        if self.is_level[at]:
+            code = self.wiring.inputs[at] - self.codec.outputs(column)[0]
+            return np.where(self.codec.levels(column).codes(values) == code, 1.0, -1.0), 0 * values
+        lower, upper = likelihood.evidence(values, censor)
+        side = (upper >= FAR).astype(float) - (lower <= -FAR)
+        inside = np.select([side > 0, side < 0], [lower + 1e-3, upper - 1e-3], (lower + upper) / 2)
+        # An open end settles the input if it is all one level.
+        is_level = np.where(
+            side > 0,
+            (inside >= segments.knots[-1]) & (segments.slopes[-1] == 0),
+            (inside < segments.knots[0]) & (segments.slopes[0] == 0),
+        )
+        side = np.where(is_level, 0.0, side)
+        return np.select([side > 0, side < 0], [lower, upper], inside), side
+
+    def measured(self, sources: Sources, bend: Lines) -> Tensor:
+        """``[chain, input, 1, row]``, with 0 in the gaps."""
+        intercept, slope = bend.on(sources.segment.T)
+        own, known = sources.segment.T % self.codec.bends.num_segments, sources.known.T
+        heights, slopes = (each.gather(1, own) * known for each in (self._heights, self._slopes))
+        bent = torch.addcmul(intercept, slope, sources.latent.T)
+        return torch.addcmul(heights, slopes, bent).unsqueeze(2)
+
+    def filled(self, measured: Tensor, sources: Sources, bend: Lines, drawn: Drawn) -> Tensor:
+        """``[chain, input, particle, row]``."""
+        gaps, values = sources.gaps.T.clamp_min(0), drawn.latents
+        if self._num_steps and not self.is_plain[gaps].all():
+            with torch.no_grad():
+                knots = bend.knot_images[:, self.outputs, : self._num_steps]
+                at = (gaps * self._heights.shape[1]).unsqueeze(1).expand_as(values).clone()
+                for knot in knots.unbind(-1):
+                    at += values >= knot[:, gaps].unsqueeze(2)
+            values = torch.addcmul(self._heights.take(at), self._slopes.take(at), values)
+        values = values * (sources.gaps.T >= 0).unsqueeze(1)  # [chain, gap, particle, row]
+        inputs = measured.expand(-1, -1, values.shape[2], -1)
+        inputs = inputs.scatter_add(1, gaps.unsqueeze(1).expand_as(values), values)
+        if drawn.levels is not None:
+            at, owners = self._level_inputs, self._level_owners
+            low, high = self._heights[at, :1, None], self._heights[at, -1:, None]
+            is_chosen = drawn.levels[:, owners] == self._level_codes[:, None, None]
+            scores = torch.lerp(low, high, is_chosen.to(low)) * sources.level_gaps.T[owners, None]
+            inputs = inputs.index_add_(1, at, scores)
+        return inputs

@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from pyro_icebreaker.model.batch import Batch
+from pyro_icebreaker.model.bends import Bent
 from pyro_icebreaker.model.codec import Codec
 from pyro_icebreaker.model.distributions import Categories, Measurement, Noise
 from pyro_icebreaker.model.plates import plate
+from pyro_icebreaker.model.strides import flip
 
 
 class Observer:
@@ -16,31 +18,32 @@ class Observer:
 
     def __init__(self, codec: Codec, noise: Noise) -> None:
         self.codec, self.noise = codec, noise
-        owners = codec.output_columns[len(codec.scalars) :, None]
-        self._membership = codec.tensor((owners == codec.categoricals).astype(float))
 
-    def __call__(self, batch: Batch, located: Tensor, scale: Tensor) -> None:
-        """``located[..., chain, row, particle, cell]``, and a ``scale`` that broadcasts to it."""
-        num_level_cells = self.codec.num_level_outputs
-        num_scalars = located.shape[-1] - num_level_cells
-        if num_level_cells:
-            located, level_located = located.split([num_scalars, num_level_cells], -1)
-            scale, level_scale = scale.split([num_scalars, num_level_cells], -1)
-            self._categories(batch, self.codec.level_logits(level_located, level_scale))
-        if num_scalars:
-            mask, lower, width = (
-                tensor[:, None, :num_scalars] for tensor in (batch.mask, batch.lower, batch.width)
-            )
+    def __call__(
+        self, batch: Batch, bent: Bent, located: Tensor, scale: Tensor, chains: torch.Size
+    ) -> None:
+        """``located`` and ``scale`` are flipped, with the plates ``chains`` as one axis."""
+        sizes = [located.shape[1] - self.codec.num_level_outputs, self.codec.num_level_outputs]
+        parts = [located, scale, bent.lower, bent.width, bent.log_slope]
+        if len(chains) > 1:
+            parts = [each if len(each) == 1 else each.unflatten(0, chains) for each in parts]
+        if sizes[1]:
+            parts, levels = zip(*(each.split(sizes, -3) for each in parts), strict=True)  # type: ignore[assignment]
+            self._categories(batch, self.codec.categories(*levels[:2]))
+        if sizes[0]:
+            located, scale, lower, width, log_slope = map(flip, parts)
+            mask = batch.mask[:, None, : sizes[0]]
             for output in self.codec.own_outputs.tolist():
                 at = slice(output, output + 1)
-                self._own(output, located[..., at], scale[..., at], lower[..., at], mask[..., at])
-                mask = mask & (torch.arange(num_scalars, device=mask.device) != output)
-            with plate("columns", num_scalars, -1, self.codec.device):
-                cells = Measurement(located, scale, width, self.noise)
+                value = batch.lower[:, None, at]
+                self._own(output, located[..., at], scale[..., at], value, mask[..., at])
+                mask = mask & (torch.arange(sizes[0], device=mask.device) != output)
+            with plate("columns", sizes[0], -1, self.codec.device):
+                cells = Measurement(located, scale, width, self.noise, log_slope)
                 pyro.sample("cells", cells.mask(mask), obs=lower)
 
-    def _categories(self, batch: Batch, logits: Tensor) -> None:
-        levels, level = Categories(logits, self._membership), batch.level.unsqueeze(1)
+    def _categories(self, batch: Batch, levels: Categories) -> None:
+        level = batch.level.unsqueeze(1)
         with plate("categorical_columns", level.shape[-1], -1, self.codec.device):
             pyro.sample("categories", levels.mask(level >= 0), obs=level.clamp_min(0))
 

@@ -1,22 +1,23 @@
 """The Gaussian that a guide proposes ``z`` from."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import torch
 from pyro.distributions import constraints
 from torch import Tensor
 
 from pyro_icebreaker.model.distributions import FullyBatched
+from pyro_icebreaker.model.strides import flip, times
 
 
 class Proposal(FullyBatched):
     """The Gaussian ``z = (loc + exp(log_scale) * noise) @ root``, for triangular ``root``.
 
-    Shapes: ``loc`` and ``log_scale`` are ``[chain, row, 1 or particle, latent]``, and ``root`` is
+    Shapes: ``loc`` and ``log_scale`` are ``[chain, row, 1, latent]``, and ``root`` is
     ``[chain, row, latent, latent]``, or ``None`` for the identity. Draws are
-    ``[chain, row, particle, 1, latent]``. Given ``noise[..., particle, latent]``, they use it and
-    no global generator.
+    ``[chain, row, particle, 1, latent]``. Given ``noise[..., particle, latent]``, there is one
+    ``draw``, and no global generator is used.
     """
 
     arg_constraints: dict[str, constraints.Constraint] = {}
@@ -24,31 +25,49 @@ class Proposal(FullyBatched):
     has_rsample = True
 
     def __init__(
-        self,
-        loc: Tensor,
-        log_scale: Tensor,
-        root: Tensor | None,
-        num_particles: int = 1,
-        noise: Tensor | None = None,
+        self, loc: Tensor, log_scale: Tensor, root: Tensor | None, noise: Tensor | None = None
     ) -> None:
         self.loc, self.log_scale, self.root, self.noise = loc, log_scale, root, noise
-        self._drawn: tuple[Tensor, Tensor] | None = None
-        batch_shape = torch.Size((*loc.shape[:2], num_particles, 1))
+        self.draw = None if noise is None else self._place(noise)
+        self._extra: Tensor | float = 0.0  # Zeros whose gradients the draw's density has besides.
+        batch_shape = torch.Size((*loc.shape[:2], 1 if noise is None else noise.shape[-2], 1))
         super().__init__(batch_shape, loc.shape[-1:], validate_args=False)
 
+    @classmethod
+    def by_weights(cls, loc: Tensor, log_scale: Tensor, root: Tensor | None, noise: Tensor) -> Self:
+        """A proposal that learns from its draws' importance weights alone, and so comes to cover
+        the posterior (Bornschein and Bengio 2015). Under equal weights it stays as it is."""
+        proposal = cls(loc.detach(), log_scale.detach(), root, noise)
+        if loc.requires_grad:
+            loc, log_scale, noise = flip(loc), flip(log_scale), flip(noise)
+            # The score of the density, at each draw.
+            scores = torch.addcmul(noise * (loc * (-log_scale.detach()).exp()), noise * noise, log_scale)
+            scores = scores.sum(1, keepdim=True)
+            lead = scores - scores.mean(2, keepdim=True)
+            proposal._extra = lead.detach() - lead
+        return proposal
+
+    def _place(self, noise: Tensor) -> Tensor:
+        z = torch.addcmul(flip(self.loc), flip(noise), flip(self.log_scale).exp())
+        if self.root is not None and z.dim() == 4 and not z.requires_grad:
+            return flip(times(z, self.root.permute(0, 2, 3, 1))).unsqueeze(-2)
+        return (flip(z) if self.root is None else flip(z) @ self.root).unsqueeze(-2)
+
+    def follow(self, moves: Tensor, log_volume: Tensor) -> None:
+        """Let the draw have the gradients that :meth:`Gaussians.followed` gives."""
+        assert self.draw is not None
+        self.draw = flip(flip(self.draw.squeeze(-2)) + moves).unsqueeze(-2)
+        self._extra = self._extra - log_volume
+
     def rsample(self, sample_shape: Any = ()) -> Tensor:
-        noise = self.noise
-        if noise is None or sample_shape:
-            shape = (*sample_shape, *self.batch_shape[:-1], *self.event_shape)
-            noise = torch.randn(shape, dtype=self.loc.dtype, device=self.loc.device)
-        z = torch.addcmul(self.loc, self.log_scale.exp(), noise)
-        z = (z if self.root is None else z @ self.root).unsqueeze(-2)
-        self._drawn = (z, noise)
-        return z
+        if self.draw is not None and not sample_shape:
+            return self.draw
+        shape = (*sample_shape, *self.batch_shape[:-1], *self.event_shape)
+        return self._place(torch.randn(shape, dtype=self.loc.dtype, device=self.loc.device))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        if self._drawn is not None and value is self._drawn[0]:
-            noise = self._drawn[1]  # Saves a triangular solve in every step.
+        if value is self.draw and self.noise is not None:
+            noise = self.noise  # Saves a triangular solve in every step.
         else:
             whitened = value.squeeze(-2)
             if self.root is not None:
@@ -56,10 +75,12 @@ class Proposal(FullyBatched):
                     self.root, whitened, upper=False, left=False
                 )
             noise = (whitened - self.loc) / self.log_scale.exp()
-        log_volume = self.log_scale.sum(-1) + 0.5 * noise.shape[-1] * math.log(2 * math.pi)
+        noise, log_scale = flip(noise), flip(self.log_scale)
         if self.root is not None:
-            log_volume = log_volume + self.root.diagonal(0, -2, -1).log().sum(-1, keepdim=True)
-        return (-0.5 * noise.square().sum(-1) - log_volume).unsqueeze(-1)
+            log_scale = log_scale + self.root.diagonal(0, -2, -1).mT.unsqueeze(2).log()
+        volume = log_scale.sum(-3, keepdim=True)
+        squares = (noise * noise).sum(-3, keepdim=True) + noise.shape[-3] * math.log(2 * math.pi)
+        return flip(squares / -2 - volume + self._extra)
 
     def kl(self, other: "Proposal") -> Tensor:
         """KL(self || other) as ``[chain, row]``."""

@@ -1,9 +1,10 @@
 """A model's global sample sites, laid out as one unconstrained vector per chain."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import pyro
 import pyro.distributions as dist
@@ -17,6 +18,32 @@ from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.model.plates import plate
 
 Sites = dict[str, Tensor]  # Each site's value as [chain, entry].
+T = TypeVar("T")
+
+
+_derived: ContextVar[dict[Hashable, Any] | None] = ContextVar("derived", default=None)
+
+
+@contextmanager
+def one_pass() -> Iterator[None]:
+    """Within this, the guide and the model share what both derive from the same values."""
+    outer = _derived.get()
+    token = _derived.set({} if outer is None else outer)
+    try:
+        yield
+    finally:
+        _derived.reset(token)
+
+
+def once(value: Tensor, key: Hashable, compute: Callable[[], T]) -> T:
+    """What follows from this very tensor, worked out once in :func:`one_pass`."""
+    if (kept := _derived.get()) is None:
+        return compute()
+    if (value, key) not in kept:
+        if value.requires_grad and not torch.is_grad_enabled():
+            return compute()  # Others will need its gradient.
+        kept[value, key] = compute()
+    return kept[value, key]
 
 
 @dataclass(frozen=True)
@@ -33,7 +60,9 @@ class GlobalSites:
 
     def __init__(self, sample: Callable[[], Sites], device: str) -> None:
         self.sample, self.device = sample, device
-        self._sites = {name: _describe(site) for name, site in self._trace(1, seed=0).items()}
+        found = self._trace(1, seed=0)
+        self._sites = {n: _describe(site) for n, site in found.items() if not site["is_observed"]}
+        self.has_evidence = len(found) > len(self._sites)  # A factor, or an observed site.
         self.sizes = {name: site.free_shape.numel() for name, site in self._sites.items()}
         self.size = sum(self.sizes.values())
 
@@ -48,7 +77,9 @@ class GlobalSites:
         return {
             name: site
             for name, site in nodes.items()
-            if site["type"] == "sample" and not site["is_observed"] and not site_is_subsample(site)
+            if site["type"] == "sample"
+            and not site_is_subsample(site)
+            and not site["infer"].get("_deterministic")
         }
 
     def from_prior(self, num_chains: int, seed: int) -> Tensor:
@@ -73,10 +104,11 @@ class GlobalSites:
 
     def flat(self, sampled: Sites) -> Sites:
         """Values as the model samples them, with any outer plate folded into the chains."""
-        return {name: sampled[name].reshape(-1, s.shape.numel()) for name, s in self._sites.items()}
+        return {name: _flat(sampled[name], site) for name, site in self._sites.items()}
 
-    def sample_at(self, position: Tensor) -> None:
+    def sample_at(self, position: Tensor) -> Sites:
         """Point masses, for a guide that is inside its chains' plate."""
+        sites = {}
         for (name, site), free in zip(
             self._sites.items(), self.split(position).values(), strict=True
         ):
@@ -91,7 +123,14 @@ class GlobalSites:
                 for each, size, dim in site.plates:
                     plates.enter_context(plate(each, size, dim, self.device))
                 point = dist.Delta(value, log_density, site.event_dim, validate_args=False)
-                pyro.sample(name, point)
+                sampled = pyro.sample(name, point)
+            # An outer plate may have repeated the values, but a guide works on each chain once.
+            sites[name] = _flat(sampled if sampled.shape == value.shape else value, site)
+        return sites
+
+
+def _flat(value: Tensor, site: _Site) -> Tensor:
+    return once(value, "flat", lambda: value.reshape(-1, site.shape.numel()))
 
 
 def _describe(site: Any) -> _Site:

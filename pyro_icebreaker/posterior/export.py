@@ -1,6 +1,7 @@
 """The arrays that ArviZ is given: quantities that mean the same in every chain."""
 
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,17 +10,19 @@ from torch import Tensor
 
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.model.cells import Cells
+from pyro_icebreaker.model.likelihoods.levels import Levels
 from pyro_icebreaker.posterior.arviz_data import Export, Replicated
+from pyro_icebreaker.posterior.convergence import noise_shares
 from pyro_icebreaker.posterior.densities import log_evidence
-from pyro_icebreaker.posterior.diagnostics import with_inputs
 from pyro_icebreaker.posterior.fitted import Fitted
-from pyro_icebreaker.posterior.marginals import GRID
+from pyro_icebreaker.posterior.marginals import Means
 from pyro_icebreaker.posterior.predictive import Predictor
 from pyro_icebreaker.posterior.sampling import draw_rows
 from pyro_icebreaker.posterior.traces import Traces
 
 MAX_PREDICTED_ROWS, MAX_CHECKED_ROWS, MAX_COLUMNS = 12, 500, 40
 REPLICATED_AT_ONCE = 2**22  # Entries of [draw, row, column].
+MOST_ROW_DRAWS, LEAST_DRAWS = 2**19, 16  # A long table's export keeps fewer draws of each chain.
 
 
 def gather(
@@ -29,45 +32,54 @@ def gather(
     weights: bool,
 ) -> Export:
     """``table`` holds the rows to predict, by default some of the fitted rows."""
-    training, row_ids, stages = fitted.training, fitted.row_ids, list(fitted.stages)
-    if not len(training):
-        raise IcebreakerError("This fit had no measured cell, so it has no chains to check.")
+    training, row_ids, predictor = fitted.training, fitted.row_ids, _steady(fitted)
+    belgam, draws = predictor.belgam, predictor.draws
     columns = _columns(fitted, names)
     telling = np.flatnonzero(training.measured[:, columns].any(1))
     telling = telling if len(telling) else np.arange(len(training))
     probed, checked = _spread(telling, MAX_PREDICTED_ROWS), _spread(telling, MAX_CHECKED_ROWS)
     cells, rows = table or (training[probed], row_ids[probed])
-    last = stages[-1]
 
     def by_chain(array: np.ndarray) -> np.ndarray:
-        return array.reshape(*last.draws.position.shape[:2], *array.shape[1:]).astype(float)
+        return array.reshape(*draws.position.shape[:2], *array.shape[1:]).astype(float)
 
-    prediction, noise, replicates = _per_column(fitted, columns, cells, training[checked])
-    decoder = last.belgam.globals.split(last.draws.position)["weights"]
-    likelihood = None
-    if (no_loo := _why_no_loo(fitted)) is None:
-        likelihood = by_chain(log_evidence(fitted.predictor(), training))
+    noise = None
+    if belgam.config.noise_scale is None:
+        firsts = [predictor.codec.outputs(at)[0] for at in columns]
+        noise = by_chain(_array(noise_shares(predictor))[:, firsts])
+    likelihood = by_chain(log_evidence(predictor.with_particles(16), training))
+    replicates = by_chain(_replicates(predictor, training[checked], columns))
+    no_loo = _why_no_loo(fitted)
     return Export(
         rows=list(rows),
         columns=[fitted.names[at] for at in columns],
-        prediction=by_chain(prediction),
-        noise_scale=by_chain(noise) if last.belgam.config.noise_scale is None else None,
-        weights=_array(decoder) if weights else None,
-        bound=np.sum([_array(stage.draws.bound) for stage in stages], 0),
-        kinetic_temperature=np.mean([_array(s.draws.kinetic_temperature) for s in stages], 0),
-        divergences=np.sum([stage.draws.divergences.cpu().numpy() for stage in stages], 0),
+        prediction=by_chain(_predictions(predictor, cells, columns)),
+        noise_scale=noise,
+        weights=_array(belgam.globals.split(draws.position)["weights"]) if weights else None,
+        bound=likelihood.sum(-1),
+        kinetic_temperature=_array(draws.kinetic_temperature),
+        divergences=draws.divergences.cpu().numpy().copy(),
         training_rows=list(row_ids),
-        log_likelihood=likelihood,
-        replicated=_beside(
-            fitted, training[checked], row_ids[checked], columns, by_chain(replicates)
-        ),
+        log_likelihood=None if no_loo else likelihood,
+        replicated=_beside(fitted, training[checked], row_ids[checked], columns, replicates),
         why_no_loo=no_loo,
     )
 
 
+def _steady(fitted: Fitted) -> Predictor:
+    """Particle noise that differs from draw to draw would pass for good mixing."""
+    if not len(fitted.training):
+        raise IcebreakerError("This fit had no measured cell, so it has no chains to check.")
+    draws = fitted.predictor.draws
+    num_chains, num_draws = draws.position.shape[:2]
+    most = max(LEAST_DRAWS, MOST_ROW_DRAWS // (num_chains * len(fitted.training)))
+    kept = draws.only(_spread(np.arange(num_draws), most))
+    return replace(fitted.predictor, draws=kept, same_particles=True)
+
+
 def _why_no_loo(fitted: Fitted) -> str | None:
     """``loo`` takes one row's likelihood out of the posterior, so the draws must be from that."""
-    belgam = fitted.stages[-1].belgam
+    belgam = fitted.predictor.belgam
     config = belgam.config
     if config.point_estimate:
         return "a point estimate is no posterior"
@@ -76,31 +88,6 @@ def _why_no_loo(fitted: Fitted) -> str | None:
     if config.conditional_weight and belgam.blueprint.targets:
         return "Config.conditional_weight puts the target first, which is no posterior"
     return None
-
-
-def _per_column(
-    fitted: Fitted, columns: np.ndarray, predicted: Cells, checked: Cells
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Predictions, noise scales and replicates, each ``[draw, ..., column]`` and each from the
-    column's own stage, given that stage's inputs."""
-    found = {}
-    for at, stage in enumerate(fitted.stages):
-        if not len(own := np.flatnonzero(np.isin(stage.columns, columns))):
-            continue
-        predictor, codec = Predictor((stage,)), stage.belgam.codec
-        chunks = predictor.chunks(
-            with_inputs(fitted, at, predicted), len(GRID) / codec.num_outputs + 1
-        )
-        predictions = [[_prediction(traces, column) for column in own] for _, traces in chunks]
-        replicates = _replicates(predictor, with_inputs(fitted, at, checked), own)
-        for number, column in enumerate(own):
-            found[stage.columns[column]] = (
-                np.concatenate([chunk[number] for chunk in predictions], axis=1),
-                _array(stage.scale[:, codec.outputs(column)[0]]),
-                replicates[..., number],
-            )
-    prediction, noise, drawn = zip(*(found[column] for column in columns), strict=True)
-    return np.stack(prediction, -1), np.stack(noise, -1), np.stack(drawn, -1)
 
 
 def _array(tensor: Tensor) -> np.ndarray:
@@ -127,29 +114,51 @@ def _columns(fitted: Fitted, names: Iterable[Hashable] | None) -> np.ndarray:
     return np.array([fitted.position(name) for name in names])
 
 
-def _prediction(traces: Traces, column: int | np.integer) -> np.ndarray:
-    """``[draw, row]``: the mean of a new measurement, or the chance of the commonest text."""
-    codec, likelihood = traces.codec, traces.codec.likelihoods[column]
-    if not likelihood.column.is_numeric:
-        commonest = int(codec.levels(column).shares.argmax())
-        return _array(traces.average(traces.levels(column))[..., commonest])
-    # E[value] = first height + Σ_cut rise * P(latent > cut)
-    (output,), (cuts, heights) = codec.outputs(column), likelihood.staircase(GRID)
-    distance = traces.location[..., output, None] - codec.tensor(cuts)
-    above = traces.average(traces.noise.cdf(distance / traces.scale[:, output, None, None, None]))
-    return heights[0] + _array(above) @ np.diff(heights)
+def _predictions(predictor: Predictor, cells: Cells, columns: np.ndarray) -> np.ndarray:
+    """``[draw, row, column]``: each cell given the rest of its row. That is its mean, or for text
+    the chance of the commonest level."""
+    codec, count = predictor.codec, len(cells)
+    is_asked = columns.repeat(count)[:, None] == np.arange(cells.values.shape[1])
+    variants = cells[np.tile(np.arange(count), len(columns))].without(is_asked)
+    smooth = [at for at in columns if not codec.likelihoods[at].column.has_levels]
+    outputs = np.array([codec.outputs(at)[0] for at in smooth], dtype=int)
+    means = Means(predictor, outputs)
+
+    def read(traces: Traces) -> Tensor:
+        found = dict(zip(smooth, traces.average(means(traces.location[..., outputs])).unbind(-1), strict=True))
+        for at in set(columns) - set(smooth):
+            found[at] = traces.average(traces.levels(at)) @ codec.tensor(_scores(codec.levels(at)))
+        return torch.stack([found[at] for at in columns]).permute(2, 0, 1)
+
+    table = predictor.map_rows(variants, read).reshape(len(columns), count, len(columns), -1)
+    found = table.diagonal(0, 0, 2).swapaxes(0, 1).astype(float)
+    is_smooth = np.isin(columns, smooth)
+    found[..., is_smooth] = found[..., is_smooth] * means.unit + means.centre
+    return found
+
+
+def _scores(likelihood: Levels) -> np.ndarray:
+    levels = np.arange(len(likelihood.shares))
+    if likelihood.column.is_numeric:
+        return likelihood.level_values.take(levels, mode="clip")
+    return 1.0 * (levels == likelihood.shares.argmax())
 
 
 def _replicates(predictor: Predictor, cells: Cells, columns: np.ndarray) -> np.ndarray:
-    """``[draw, row, column]``: the rows drawn anew, each with a new ``z``."""
-    blank = cells.without(np.isin(np.arange(cells.values.shape[1]), predictor.columns))
-    size = max(1, REPLICATED_AT_ONCE // (len(predictor) * len(predictor.columns)))
-    generator = torch.Generator().manual_seed(0)
-    parts = [
-        draw_rows(predictor, blank[start : start + size], generator)[..., columns]
-        for start in range(0, len(cells), size)
-    ]
-    return np.concatenate(parts, axis=1)
+    """``[draw, row, column]``: the rows drawn anew. Columns that all rows have may have decided
+    which other cells were bought, so those others are drawn given them."""
+    size = max(1, REPLICATED_AT_ONCE // (len(predictor) * cells.values.shape[1]))
+    generator, is_complete = torch.Generator().manual_seed(0), cells.exact.all(0)
+
+    def given(is_kept: np.ndarray) -> np.ndarray:
+        rows, few = cells.without(~is_kept), predictor.with_particles(16 if is_kept.any() else 4)
+        parts = [draw_rows(few, rows[at : at + size], generator) [..., columns] for at in range(0, len(rows), size)]
+        return np.concatenate(parts, axis=1)
+
+    blank = given(np.zeros_like(is_complete))
+    if is_complete[columns].all() or not is_complete.any():
+        return blank
+    return np.where(is_complete[columns], blank, given(is_complete))
 
 
 def _beside(

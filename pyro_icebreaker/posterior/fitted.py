@@ -1,7 +1,7 @@
-"""All that a fit found, in the model's own terms: positions, cells and stages."""
+"""All that a fit found, in the model's own terms: positions, cells and draws."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,6 @@ from torch import Tensor
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.model.cells import Cells, GroupIds
 from pyro_icebreaker.posterior.predictive import NUM_PARTICLES, Predictor
-from pyro_icebreaker.posterior.stages import Stages
 from pyro_icebreaker.posterior.traces import Traces
 from pyro_icebreaker.tables.rules import Known, Rules
 from pyro_icebreaker.tables.schema import Schema
@@ -47,13 +46,18 @@ class Fitted:
     schema: Schema
     targets: tuple[Hashable, ...]
     groups: GroupIds
-    stages: Stages
+    predictor: Predictor
     training: Cells
     row_ids: pd.Index
-    has_data: np.ndarray  # [column]
     fill_draws: int | None = None
     fill_particles: int = NUM_PARTICLES
-    _predictors: dict[tuple[int, int], Predictor] = field(default_factory=dict, repr=False)
+    warnings: tuple[str, ...] = ()
+    old_file: bytes | None = None  # A file of an earlier format is saved again as it was.
+
+    @property
+    def has_data(self) -> np.ndarray:
+        """``[column]``."""
+        return self.predictor.codec.has_data
 
     @cached_property
     def rules(self) -> Rules:
@@ -71,28 +75,11 @@ class Fitted:
     def read(self, table: pd.DataFrame) -> Rows:
         return Rows.read(table, self.rules, self.groups)
 
-    def predictor(self, first: int = 0, num_particles: int = NUM_PARTICLES) -> Predictor:
-        """The stages from ``first`` on."""
-        if (first, num_particles) not in self._predictors:
-            stages = tuple(self.stages[at] for at in range(first, len(self.stages)))
-            found = Predictor(stages, self.targets).with_particles(num_particles)
-            self._predictors[first, num_particles] = found
-        return self._predictors[first, num_particles]
-
-    def routes(
-        self,
-        cells: Cells,
-        wanted: np.ndarray | None = None,
-        keep: Sequence[int] = (),
-        num_particles: int = NUM_PARTICLES,
-    ) -> Iterator[tuple[np.ndarray, Predictor]]:
-        """The ``wanted[row]`` rows in sets, each with the fewest stages that cover its gaps and
-        the columns to ``keep``."""
-        first = self.stages.first_needed(cells)
-        first = first.clip(max=min(map(self.stages.holding, keep), default=len(self.stages)))
-        first = first if wanted is None else np.where(wanted, first, -1)
-        for at in np.unique(first[first >= 0]):
-            yield np.flatnonzero(first == at), self.predictor(int(at), num_particles)
+    @cached_property
+    def for_fills(self) -> Predictor:
+        """The draws and particles that means, quantiles and densities are taken over."""
+        predictor = self.predictor.with_particles(self.fill_particles)
+        return predictor.thinned(self.fill_draws or len(predictor))
 
     def map_rows(
         self,
@@ -100,12 +87,12 @@ class Fitted:
         read: Callable[[Traces], Tensor],
         cost: float = 1.0,
         num_draws: int | None = None,
-        keep: Sequence[int] = (),
     ) -> np.ndarray:
-        """``read(traces)[row, column]`` for all gaps; 0 where the traces leave a cell out."""
+        """``read(traces)[row, column]`` for all rows with a gap, and 0 for the others."""
         result = np.zeros(cells.values.shape, dtype=np.float32)
-        for rows, predictor in self.routes(cells, (~cells.exact).sum(1) > 0, keep):
+        if len(rows := np.flatnonzero(~cells.exact.all(1))):
+            predictor = self.predictor.thinned(self.fill_draws or len(self.predictor))
             predictor = predictor.thinned(num_draws or len(predictor))
             some = cells if len(rows) == len(cells) else cells[rows]
-            result[np.ix_(rows, predictor.columns)] = predictor.map_rows(some, read, cost)
+            result[rows] = predictor.map_rows(some, read, cost)
         return result

@@ -7,12 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pyro_icebreaker.model.bends import Lines
 from pyro_icebreaker.model.cells import Cells
+from pyro_icebreaker.model.likelihoods import FAR
 from pyro_icebreaker.posterior.fitted import Fitted
-from pyro_icebreaker.posterior.predictive import Predictor
+from pyro_icebreaker.posterior.predictive import TINY, Predictor
 from pyro_icebreaker.posterior.traces import Traces, between
 
 GRID = np.linspace(-8.0, 8.0, 129)
+NUM_NODES = 48  # Of the noise, for a mean.
 IN_CACHE = 2**17  # Entries that stay in the processor's cache over several passes.
 
 
@@ -33,10 +36,9 @@ def marginals(
     wanted = fitted.has_data if wanted is None else wanted & fitted.has_data
     shape = cells.values.shape
     found = Marginals(np.full(shape, np.nan), {q: np.full(shape, np.nan) for q in shares})
-    has_gap = (~cells.exact & wanted).any(1)
-    for rows, whole in fitted.routes(cells, has_gap, num_particles=fitted.fill_particles):
-        predictor = whole.thinned(fitted.fill_draws or len(whole))
-        reader = _Reader(predictor, shares, wanted[predictor.columns])
+    if len(rows := np.flatnonzero((~cells.exact & wanted).any(1))):
+        predictor = fitted.for_fills
+        reader = _Reader(predictor, shares, wanted)
         table = predictor.map_rows(cells if len(rows) == len(cells) else cells[rows], reader)
         reader.unpack(table, rows, found)
     return found
@@ -50,7 +52,7 @@ class _Reader:
         codec = self.codec
         is_smooth = np.array([codec.likelihoods[at].cuts is None for at in codec.scalars], bool)
         self.smooth = np.flatnonzero(is_smooth & wanted[codec.scalars])  # outputs
-        self.means = _Means(predictor, self.smooth)
+        self.means = Means(predictor, self.smooth)
         # Ordered columns with equally many levels are read together.
         by_size: dict[int, list[tuple[int, np.ndarray]]] = {}
         for output in np.flatnonzero(~is_smooth & wanted[codec.scalars]):
@@ -69,20 +71,21 @@ class _Reader:
     def __call__(self, traces: Traces) -> Tensor:
         location, scale = _some(traces.location, self.smooth), traces.scale[:, self.smooth]
         parts = [traces.average(self.means(location)).mean(0)]
-        parts += [latent_quantile(traces, location, scale, share) for share in self.shares]
+        bend = traces.bend.only(self.smooth)
+        parts += [latent_quantile(traces, location, scale, bend, share) for share in self.shares]
         parts += [between(_below(traces, *alike)).flatten(1) for alike in self.ordered]
         parts += [traces.average(traces.levels(column)).mean(0) for column in self.unordered]
         return torch.cat(parts, 1)
 
     def unpack(self, table: np.ndarray, rows: np.ndarray, found: Marginals) -> None:
-        codec, columns = self.codec, self.predictor.columns
+        codec = self.codec
         smooth, size = codec.scalars[self.smooth], len(self.smooth)
         means = table[:, :size] * self.means.unit + self.means.centre
-        found.means[np.ix_(rows, columns[smooth])] = means
+        found.means[np.ix_(rows, smooth)] = means
         for number, share in enumerate(self.shares, start=1):
             for at, latents in zip(smooth, table[:, number * size :].T, strict=False):
                 values = codec.likelihoods[at].to_value(latents.astype(float))
-                found.quantiles[share][rows, columns[at]] = values
+                found.quantiles[share][rows, at] = values
         start = size * (1 + len(self.shares))
         ordered = [at for outputs, _ in self.ordered for at in codec.scalars[outputs]]
         for at in (*ordered, *self.unordered):
@@ -93,9 +96,10 @@ class _Reader:
     def _unpack_levels(
         self, at: int, chances: np.ndarray, rows: np.ndarray, found: Marginals
     ) -> None:
-        likelihood, column = self.codec.levels(at), int(self.predictor.columns[at])
+        likelihood, column = self.codec.levels(at), int(at)
         if self.predictor.is_drawn[at]:  # A level that no particle met is not impossible.
             chances = chances + 0.1 / (len(self.predictor) * self.predictor.num_particles)
+        chances = chances.clip(TINY)  # Single precision cannot tell a smaller chance from none.
         chances /= chances.sum(1, keepdims=True)
         if column not in found.levels:
             found.levels[column] = np.full((len(found.means), chances.shape[1]), np.nan, np.float32)
@@ -115,61 +119,71 @@ def _some(location: Tensor, outputs: np.ndarray) -> Tensor:
 def _below(traces: Traces, outputs: np.ndarray, cuts: Tensor) -> Tensor:
     """``[row, output, cut]``: P(latent < cut), for ``cuts[output, cut]``."""
     location, precision = _some(traces.location, outputs), 1 / traces.scale[:, None, None, outputs]
+    bent = traces.bent(cuts, outputs)[:, None, None]  # [draw, 1, 1, output, cut]
     total = location.new_zeros(cuts.shape[1], location.shape[1], len(outputs))
     size = max(1, IN_CACHE // location[0].numel())
     for start in range(0, len(location), size):
         draws = slice(start, start + size)
-        scaled, weights = location[draws] * precision[draws], traces.weights[draws].unsqueeze(2)
-        for at, cut in enumerate(cuts.T):
-            below = traces.noise.cdf((cut * precision[draws] - scaled).clamp_(-30, 30))
-            total[at] += (weights @ below).sum((0, 2))
+        weights = traces.weights[draws].unsqueeze(2)
+        for at, cut in enumerate(bent[draws].unbind(-1)):
+            standard = (cut - location[draws]).mul_(precision[draws]).clamp_(-20, 20)
+            total[at] += (weights @ traces.noise.cdf(standard)).sum((0, 2))
     return total.permute(1, 2, 0) / len(location)
 
 
-class _Means:
+class Means:
     """E[value | location], tabulated once per draw and output, so a particle costs one look-up.
+    Beyond the table the maps are straight, and so is the mean.
 
     Tables are kept near 0 and 1, since single precision cannot add to 1e9: a mean is to be
     multiplied by ``unit`` and added to ``centre``.
     """
 
     def __init__(self, predictor: Predictor, outputs: np.ndarray) -> None:
-        codec, grid = predictor.codec, predictor.codec.tensor(GRID)
+        codec, noise, grid = predictor.codec, predictor.noise, predictor.codec.tensor(GRID)
+        nodes = noise.icdf(codec.tensor((np.arange(NUM_NODES) + 0.5) / NUM_NODES))
+        nodes = nodes / nodes.square().mean().sqrt()
         self.centre, self.unit = np.zeros(len(outputs)), np.ones(len(outputs))
         self.table = grid.new_zeros(len(predictor), len(GRID), len(outputs))
+        self.lowest, self.highest = grid.new_zeros(2, len(outputs))
         for at, output in enumerate(outputs):
-            cuts, heights = codec.likelihoods[codec.scalars[output]].staircase(GRID)
-            self.centre[at], self.unit[at] = np.median(heights), np.ptp(heights) or 1.0
-            heights = (heights - self.centre[at]) / self.unit[at]
-            # E[value] = first height + Σ_cut rise * P(latent > cut)
-            standard = (grid[:, None] - codec.tensor(cuts)) / predictor.scale[:, output, None, None]
-            rises = predictor.noise.cdf(standard.clamp_(-12, 12)) @ codec.tensor(np.diff(heights))
-            self.table[:, :, at] = float(heights[0]) + rises
+            likelihood = codec.likelihoods[codec.scalars[output]]
+            own = nodes[:1] * 0 if predictor.is_drawn[codec.scalars[output]] else nodes
+            bent = grid[:, None] + predictor.scale[:, output, None, None] * own
+            latents = predictor.bend.only(slice(output, output + 1)).inverse(bent.unsqueeze(-1))
+            lowest, low, centre, high, highest = likelihood.to_value(np.array([-FAR, -2, 0, 2, FAR]))
+            self.centre[at], self.unit[at] = centre, (high - low) or 1.0
+            values = likelihood.to_value(latents[..., 0].cpu().double().numpy()).clip(*likelihood.mean_range)
+            self.table[:, :, at] = codec.tensor(((values - centre) / self.unit[at]).mean(-1))
+            self.lowest[at], self.highest[at] = (np.array([lowest, highest]) - centre) / self.unit[at]
 
     def __call__(self, location: Tensor) -> Tensor:
         """``[draw, row, particle, output]``."""
         along = (location.flatten(1, 2) - GRID[0]).mul_(1 / (GRID[1] - GRID[0]))
-        left = along.clamp_(0, len(GRID) - 1.001).long()
-        means = self.table.gather(1, left).lerp_(self.table[:, 1:].gather(1, left), along.frac_())
-        return means.view_as(location)
+        left = along.clamp(0, len(GRID) - 2).floor_()
+        index = left.long()
+        means = self.table.gather(1, index).lerp_(self.table[:, 1:].gather(1, index), along.sub_(left))
+        return means.clamp_(self.lowest, self.highest).view_as(location)
 
 
-def latent_quantile(traces: Traces, location: Tensor, scale: Tensor, share: float) -> Tensor:
+def latent_quantile(
+    traces: Traces, location: Tensor, scale: Tensor, bend: Lines, share: float
+) -> Tensor:
     """``[row, output]``: where the latent value's distribution function reaches ``share``."""
     precision = 1 / scale[:, None, None]
 
     def excess(point: Tensor) -> Tensor:
-        standard = (point[:, None] - location).mul_(precision).clamp_(-20, 20)
+        standard = (bend(point[None]).unsqueeze(2) - location).mul_(precision).clamp_(-20, 20)
         return traces.average(traces.noise.cdf(standard)).mean(0) - share
 
-    # Cantelli's inequality brackets the quantile; bisection and a last secant find it.
-    centre = traces.average(location).mean(0)
-    spread = traces.average((location - centre[:, None]).square_()).mean(0)
-    spread = (spread + scale.square().mean(0)).sqrt()
-    low = centre - spread * ((1 - share) / share) ** 0.5
-    high = centre + spread * (share / (1 - share)) ** 0.5
+    # Cantelli's inequality brackets each draw's quantile; bisection and a last secant find theirs.
+    centre = traces.average(location)
+    spread = traces.average((location - centre.unsqueeze(2)).square_())
+    spread = (spread + scale.square().unsqueeze(1)).sqrt()
+    low = bend.inverse(centre - spread * ((1 - share) / share) ** 0.5).amin(0)
+    high = bend.inverse(centre + spread * (share / (1 - share)) ** 0.5).amax(0)
     at_low, at_high = torch.full_like(low, -share), torch.full_like(low, 1 - share)
-    for _ in range(5 + int(-np.log2(min(share, 1 - share)) / 2)):
+    for _ in range(6 + int(-np.log2(min(share, 1 - share)) / 2)):
         middle = (low + high) / 2
         at_middle = excess(middle)
         short = at_middle < 0

@@ -1,25 +1,23 @@
 """A fitted model, and the questions that it answers about a table."""
 
 import os
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import wraps
 from numbers import Integral
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from torch import Tensor
 
 from pyro_icebreaker.config import Config
-from pyro_icebreaker.errors import IcebreakerError, notice
+from pyro_icebreaker.errors import IcebreakerError
+from pyro_icebreaker.files.declarations import declared_columns
 from pyro_icebreaker.model.batch import Batch
 from pyro_icebreaker.model.belgam import Belgam
 from pyro_icebreaker.model.guide import Guide
-from pyro_icebreaker.model.likelihoods import own_likelihoods
 from pyro_icebreaker.posterior import frames, programs, storage
 from pyro_icebreaker.posterior.densities import log_probabilities
-from pyro_icebreaker.posterior.diagnostics import stage_warnings
 from pyro_icebreaker.posterior.fitted import Fitted
 from pyro_icebreaker.posterior.fitting import Parts
 from pyro_icebreaker.posterior.predictive import NUM_PARTICLES
@@ -27,26 +25,6 @@ from pyro_icebreaker.posterior.sampling import draw_tables
 from pyro_icebreaker.posterior.summary import Reading, Summary
 from pyro_icebreaker.posterior.traces import Traces
 from pyro_icebreaker.tables.schema import Schema, SchemaLike
-
-P = ParamSpec("P")
-R = TypeVar("R")
-
-
-def _may_fit(
-    method: Callable[Concatenate["Posterior", P], R],
-) -> Callable[Concatenate["Posterior", P], R]:
-    """A method that can be the first to need a stage tells what went wrong in that stage's fit."""
-
-    @wraps(method)
-    def reporting(self: "Posterior", /, *args: P.args, **kwargs: P.kwargs) -> R:
-        before = self._fitted.stages.fitted
-        result = method(self, *args, **kwargs)
-        for at in set(self._fitted.stages.fitted) - set(before):
-            if found := self._warnings_of(at):
-                notice(" ".join(found))
-        return result
-
-    return reporting
 
 
 class Posterior:
@@ -59,13 +37,12 @@ class Posterior:
 
     def __init__(self, fitted: Fitted) -> None:
         self._fitted = fitted
-        self._warnings: dict[int, list[str]] = {}
 
     def __repr__(self) -> str:
         fitted = self._fitted
         return (
             f"Posterior({len(fitted.names)} columns, {fitted.training.measured.sum()} measured "
-            f"cells, {len(fitted.stages[-1].position)} draws)"
+            f"cells, {len(fitted.predictor)} draws)"
         )
 
     @property
@@ -75,8 +52,8 @@ class Posterior:
 
     @property
     def config(self) -> Config:
-        """The settings of the fit's last stage, with all sizes filled in."""
-        return self._fitted.stages[-1].belgam.config
+        """The settings of the fit, with all sizes filled in."""
+        return self._fitted.predictor.belgam.config
 
     @property
     def targets(self) -> list[Hashable]:
@@ -90,20 +67,15 @@ class Posterior:
 
     @property
     def stages(self) -> list[list[Hashable]]:
-        """The columns in sets, each of which is modelled given the sets before it."""
-        return [[self._fitted.names[at] for at in own] for own in self._fitted.stages.columns]
+        """The columns in sets, each of which depends directly on the sets before it."""
+        names, stages = self._fitted.names, self._fitted.predictor.belgam.stages
+        return [[names[at] for at in stage] for stage in stages]
 
     @property
     def warnings(self) -> list[str]:
         """What went wrong in the fit, in plain words; empty if nothing did."""
-        return [text for at in self._fitted.stages.fitted for text in self._warnings_of(at)]
+        return list(self._fitted.warnings)
 
-    def _warnings_of(self, stage: int) -> list[str]:
-        if stage not in self._warnings:
-            self._warnings[stage] = stage_warnings(self._fitted, stage)
-        return self._warnings[stage]
-
-    @_may_fit
     def impute(self, table: pd.DataFrame, *, valid: bool = False) -> pd.DataFrame:
         """The table with each gap's predictive mean, or the likeliest level of a text column.
 
@@ -111,12 +83,10 @@ class Posterior:
         """
         return Reading(self._fitted, table).filled(valid)
 
-    @_may_fit
     def quantile(self, table: pd.DataFrame, q: float) -> pd.DataFrame:
         """The numeric and ordinal columns, with the predictive ``q`` quantile in each gap."""
         return Reading(self._fitted, table, [q]).quantile(q)
 
-    @_may_fit
     def probabilities(self, table: pd.DataFrame, column: Hashable) -> pd.DataFrame:
         """Rows by the levels of a binary, categorical or ordinal column; 1 where measured.
 
@@ -130,7 +100,6 @@ class Posterior:
             )
         return Reading(self._fitted, table, column=position).probabilities(position)
 
-    @_may_fit
     def summary(
         self, table: pd.DataFrame, quantiles: Sequence[float] = (), *, valid: bool = False
     ) -> Summary:
@@ -144,7 +113,6 @@ class Posterior:
         its rows, and a joint draw of each row's gaps and censored cells."""
         return self.decode(self.sample_array(table, num_samples, seed), table)
 
-    @_may_fit
     def sample_array(
         self, table: pd.DataFrame, num_samples: int = 20, seed: int = 0, per_draw: int | None = None
     ) -> np.ndarray:
@@ -170,7 +138,6 @@ class Posterior:
         tables = values.reshape(-1, *values.shape[-2:])
         return [frames.filled(table, self.schema, each, gaps) for each in tables]
 
-    @_may_fit
     def log_prob(self, table: pd.DataFrame, truth: pd.DataFrame) -> pd.DataFrame:
         """The log predictive probability of each cell that ``table`` lacks and ``truth`` has.
 
@@ -184,10 +151,13 @@ class Posterior:
         hidden = known.cells[rows].without(~known.given[rows] | (rows < 0)[:, None])
         return frames.like(table, self.schema, log_probabilities(self._fitted, cells, hidden))
 
-    def draws(self, site: str, stage: int = -1) -> np.ndarray:
-        """The kept draws of one of a stage's global sites, as ``[chain, draw, entry]``."""
-        fitted = self._fitted.stages[stage]
-        sites = fitted.belgam.globals.values(fitted.position)
+    def draws(self, site: str) -> np.ndarray:
+        """The kept draws of one of the global sites, as ``[chain, draw, entry]``. A model's own
+        ``pyro.param`` has the same value in all of them."""
+        fitted = self._fitted.predictor
+        params = {name: value.reshape(1, -1) for name, value in fitted.draws.params.items()}
+        sites = {name: value.expand(len(fitted), -1) for name, value in params.items()}
+        sites = fitted.belgam.globals.values(fitted.position) | sites
         if site not in sites:
             raise IcebreakerError(f"There is no site {site!r}; the sites are {', '.join(sites)}.")
         return sites[site].unflatten(0, fitted.draws.position.shape[:2]).cpu().numpy().copy()
@@ -195,7 +165,7 @@ class Posterior:
     def encode(self, table: pd.DataFrame) -> Batch:
         """The table as tensors with a mask, for :meth:`model` and :meth:`guide`."""
         cells = self._fitted.read(table).cells
-        return replace(self._fitted.predictor().encode(cells), source=cells)
+        return replace(self._fitted.predictor.belgam.encode(cells), table=cells)
 
     def model(self, batch: Batch) -> None:
         """BELGAM as a Pyro model, with one entry of its ``chains`` plate per kept draw.
@@ -203,17 +173,16 @@ class Posterior:
         Its sites are ``weights``, ``noise``, ``z``, ``location``, ``cells`` and ``categories``,
         and ``values``: the rows in original units, with draws in their gaps, for :meth:`decode`.
         """
-        programs.model(self._fitted.predictor(), batch)
+        programs.model(self._fitted.for_fills, batch)
 
     def guide(self, batch: Batch) -> None:
         """The Pyro guide: the kept draws of the weights, and draws of ``z`` that are resampled by
         their importance weights, so that ``Predictive`` gives the posterior predictive."""
-        programs.guide(self._fitted.predictor(), batch)
+        programs.guide(self._fitted.for_fills, batch)
 
-    @_may_fit
     def traces(self, table: pd.DataFrame, num_particles: int = NUM_PARTICLES) -> Traces:
         """Posterior predictive traces of all rows at once, with their importance weights."""
-        return self._fitted.predictor(0, num_particles).traces(self.encode(table))
+        return self._fitted.for_fills.with_particles(num_particles).traces(self.encode(table))
 
     def to_arviz(
         self,
@@ -235,7 +204,6 @@ class Posterior:
         rows = None if table is None else (self._fitted.read(table).cells, table.index)
         return arviz_data.to_arviz(export.gather(self._fitted, rows, columns, weights))
 
-    @_may_fit
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file: safetensors, with the measured cells of the fit and no code."""
         storage.write(path, self._fitted)
@@ -258,13 +226,15 @@ def load(
 ) -> Posterior:
     """Read a model file. A file carries no code, so pass again what was your own in the fit: a
     decoder, prior, model or guide, or a ``schema`` with likelihoods."""
-    code = storage.Code(decoder, prior, Parts(model, guide), own_likelihoods(schema))
+    declared = declared_columns(schema) if isinstance(schema, Mapping) else {}
+    own = {name: column.likelihood for name, column in declared.items() if column.likelihood}
+    code = storage.Code(decoder, prior, Parts(model, guide), own)
     return Posterior(storage.read(path, code, device))
 
 
 def to_bytes(posterior: Posterior) -> bytes:
-    """For a cache: a model file's contents, less any stage that has not been needed yet."""
-    return storage.dumps(fitted_of(posterior), whole=False)
+    """For a cache: a model file's contents."""
+    return storage.dumps(fitted_of(posterior))
 
 
 def from_bytes(data: bytes, device: str = "cpu") -> Posterior:

@@ -1,6 +1,7 @@
-"""Tracing the model on the guide, stage by stage and a few rows at a time."""
+"""Tracing the model on the guide, a few rows at a time."""
 
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -10,93 +11,91 @@ from pyro.poutine import Trace
 from torch import Tensor
 
 from pyro_icebreaker.errors import IcebreakerError
-from pyro_icebreaker.infer.isolation import isolated
+from pyro_icebreaker.infer.isolation import isolated, with_params
+from pyro_icebreaker.infer.loop import Draws
 from pyro_icebreaker.infer.objectives import log_weights, site, trace_pair
 from pyro_icebreaker.model.batch import Batch
+from pyro_icebreaker.model.belgam import Belgam
+from pyro_icebreaker.model.bends import Lines
 from pyro_icebreaker.model.cells import Cells
 from pyro_icebreaker.model.codec import Codec
 from pyro_icebreaker.model.distributions import Noise
+from pyro_icebreaker.model.gap_proposal import ProposedGaps
+from pyro_icebreaker.model.guide import Guide
+from pyro_icebreaker.model.inputs import Drawn
+from pyro_icebreaker.model.priors import KNOBS
 from pyro_icebreaker.model.proposal import balanced_noise
-from pyro_icebreaker.posterior import handover
-from pyro_icebreaker.posterior.stages import Stage
+from pyro_icebreaker.model.strides import flip
 from pyro_icebreaker.posterior.traces import Traces
 from pyro_icebreaker.progress import progress
 
 NUM_PARTICLES = 32
+NUM_ROUNDS = KNOBS.get("prounds", 2)  # Of the gaps' proposal. New rows can have far more gaps than the fitted ones.
 # Entries of [draw, row, particle, output] in one chunk: the first fits a processor's cache, and
 # the second bounds the memory that a wide table takes.
-SMALL_CHUNK, LARGE_CHUNK = 2**21, 2**24
-
-
-@dataclass(frozen=True)
-class Pass:
-    """One stage traced on some rows. ``uniform`` drew its cells, if a later stage needs them."""
-
-    trace: Trace
-    log_weight: Tensor  # [draw, row, particle]
-    location: Tensor  # [draw, row, particle, output]
-    uniform: Tensor | None
+SMALL_CHUNK, LARGE_CHUNK = 2**20, 2**24
+DRAWN_SCALE = 1e-3  # What is left of the noise once a cell is drawn.
+TINY = 1e-7
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """Consecutive stages of a fit. The columns of any stage before them must be known."""
+    """A fitted model with some of its draws."""
 
-    stages: tuple[Stage, ...]
+    belgam: Belgam
+    guide: Guide
+    draws: Draws
     targets: tuple[Hashable, ...] = ()
-    most_particles: int = NUM_PARTICLES
+    num_particles: int = NUM_PARTICLES
+    same_particles: bool = False  # Whether all draws share their particles' noise.
 
     def __len__(self) -> int:
-        return len(self.stages[0].position)
+        return len(self.position)
 
     @property
-    def num_particles(self) -> int:
-        first = self.stages[0].belgam
-        is_exact = first.blueprint.is_regression and not first.groupings
-        is_drawn = len(self.stages) > 1 or len(first.codec.own_outputs)
-        return 2 if is_exact and not is_drawn else self.most_particles
+    def position(self) -> Tensor:
+        """``[draw, coordinate]``, with the chains one after the other."""
+        return self.draws.position.flatten(0, 1)
+
+    @property
+    def encoder(self) -> Tensor:
+        return self.draws.encoder.flatten(0, 1)
 
     @property
     def noise(self) -> Noise:
-        return self.stages[0].belgam.noise
+        return self.belgam.noise
 
-    @cached_property
-    def columns(self) -> np.ndarray:
-        """Positions of these stages' columns among the table's modelled ones."""
-        return np.sort(np.concatenate([stage.columns for stage in self.stages]))
-
-    @cached_property
+    @property
     def codec(self) -> Codec:
-        codecs = [stage.belgam.codec for stage in self.stages]
-        if len(codecs) == 1:
-            return codecs[0]
-        likelihoods = [each for codec in codecs for each in codec.likelihoods]
-        order = np.argsort(np.concatenate([stage.columns for stage in self.stages]))
-        return Codec([likelihoods[at] for at in order], codecs[0].device)
+        return self.belgam.codec
 
-    @cached_property
-    def _output_order(self) -> Tensor:
-        owners = np.concatenate([s.columns[s.belgam.codec.output_columns] for s in self.stages])
-        is_level = np.isin(owners, self.columns[self.codec.categoricals])
-        return self.codec.tensor(np.lexsort((owners, is_level)))
-
-    def join(self, per_stage: list[Tensor]) -> Tensor:
-        """Each stage's ``[..., output]`` as the outputs of :attr:`codec`."""
-        if len(per_stage) == 1:
-            return per_stage[0]
-        return torch.cat(per_stage, -1).index_select(-1, self._output_order)
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Where the model's methods can be called."""
+        with isolated(), with_params(self.draws.params), torch.no_grad():
+            yield
 
     @cached_property
     def is_drawn(self) -> np.ndarray:
         """``[column]``: whether the traces hold a column's drawn values."""
         is_own = [each.family is None for each in self.codec.likelihoods]
-        return ~np.isin(self.columns, self.stages[-1].columns) | is_own
+        return np.isin(np.arange(len(is_own)), self.belgam.inputs.columns) | is_own
+
+    @cached_property
+    def noise_scale(self) -> Tensor:
+        """``[draw, output]``."""
+        with self.running():
+            return self.belgam.noise_scale(self.belgam.globals.values(self.position)).float()
 
     @cached_property
     def scale(self) -> Tensor:
         """``[draw, output]``, as the traces have it."""
         is_drawn = self.codec.tensor(self.is_drawn[self.codec.output_columns])
-        return self.join([s.scale for s in self.stages]).masked_fill(is_drawn, handover.DRAWN_SCALE)
+        return self.noise_scale.masked_fill(is_drawn, DRAWN_SCALE)
+
+    @cached_property
+    def bend(self) -> Lines:
+        return self.belgam.bend(self.belgam.globals.values(self.position))
 
     def thinned(self, most: int) -> "Predictor":
         """At most this many draws, evenly spaced."""
@@ -105,107 +104,86 @@ class Predictor:
     def resampled(self, count: int) -> "Predictor":
         """Exactly this many draws, evenly spaced, and repeated if there are too few."""
         kept = ((np.arange(count) + 0.5) * len(self) / count).astype(int)
-        return replace(self, stages=tuple(stage.with_draws(kept) for stage in self.stages))
+        position, encoder = self.position[kept][None], self.encoder[kept][None]
+        return replace(self, draws=replace(self.draws, position=position, encoder=encoder))
 
     def with_particles(self, count: int) -> "Predictor":
-        return replace(self, most_particles=count + count % 2)
-
-    def encode(self, cells: Cells) -> Batch:
-        """Whole rows as the tensors of these stages."""
-        if len(self.stages) == 1:
-            return self.stages[0].encode(cells)
-        parts = tuple(stage.encode(cells, dense=True) for stage in self.stages)
-        return replace(self.codec.encode(cells.only(self.columns), dense=True), stages=parts)
+        return replace(self, num_particles=count + count % 2)
 
     @cached_property
-    def _shared_noise(self) -> list[tuple[Tensor, Tensor]]:
+    def _shared_noise(self) -> Tensor:
         # The same for all rows, so that a row's result does not depend on its neighbours.
         generator, count = torch.Generator().manual_seed(0), self.num_particles
-        shared = []
-        for stage in self.stages:
-            draw = partial(balanced_noise, count, stage.belgam.latent_dim, generator)
-            normal = torch.stack([draw() for _ in range(len(self))])[:, None]
-            size = stage.belgam.codec.num_outputs if stage is not self.stages[-1] else 0
-            shared.append((normal, handover.stratified(len(self), count, size, generator)))
-        return shared
+        draw = partial(balanced_noise, count, self.belgam.latent_dim, generator)
+        num_draws = 1 if self.same_particles else len(self)
+        for_z = torch.stack([draw() for _ in range(num_draws)])
+        size = len(self.codec.categoricals) + len(self.belgam.inputs)
+        for_gaps = _stratified(num_draws, count, size, generator)
+        noise = torch.cat([for_z.mT, for_gaps.mT], 1).to(self.codec.device)
+        return noise.mT[:, None].expand(len(self), -1, -1, -1)
 
-    def _noise(
-        self, at: int, num_rows: int, generator: torch.Generator | None
-    ) -> tuple[Tensor, Tensor]:
-        """Normal noise for a stage's ``z``, and uniform noise for its cells."""
-        belgam, shape = self.stages[at].belgam, (len(self), num_rows, self.num_particles)
+    def _noise(self, batch: Batch, generator: torch.Generator | None) -> Tensor:
+        size = self.belgam.noise_size(batch)
         if generator is None:
-            normal, uniform = self._shared_noise[at]
-        else:
-            size = belgam.codec.num_outputs if at < len(self.stages) - 1 else 0
-            normal = torch.randn(
-                *shape, belgam.latent_dim, generator=generator, dtype=torch.float32
-            )
-            uniform = torch.rand(*shape, size, generator=generator, dtype=torch.float32)
-        return normal.to(self.codec.device), uniform.clamp_min(handover.TINY).to(self.codec.device)
+            return self._shared_noise[..., :size]
+        shape = (len(self), size, self.num_particles, len(batch))
+        normal = torch.randn(shape, generator=generator, dtype=torch.float32)
+        return flip(normal).to(self.codec.device)
 
-    @torch.no_grad()
-    def passes(self, batch: Batch, generator: torch.Generator | None = None) -> list[Pass]:
-        """Sequential importance sampling: a particle carries its drawn cells to the next stage."""
-        passes: list[Pass] = []
-        earlier: list[tuple[Stage, Batch, Tensor]] = []
-        for at, (stage, own) in enumerate(zip(self.stages, batch.stages or [batch], strict=True)):
-            normal, uniform = self._noise(at, len(own), generator)
-            given = replace(own, inputs=handover.with_drawn_inputs(stage, own, earlier))
-            trace, log_weight = _trace_stage(stage, given, normal)
-            location = site(trace, "location")["value"].squeeze(-2).float()
-            if stage is self.stages[-1]:
-                passes.append(Pass(trace, log_weight, location, None))
-            else:
-                uniform, correction = handover.widened(stage, own, uniform)
-                location = handover.draw_cells(stage, own, location, stage.scale, uniform)
-                passes.append(Pass(trace, log_weight + correction, location, uniform))
-                earlier.append((stage, own, location))
-        return passes
-
-    def traces(self, batch: Batch, generator: torch.Generator | None = None) -> Traces:
-        """With a ``generator``, every row gets particles of its own."""
-        passes, last = self.passes(batch, generator), self.stages[-1]
-        log_weight = self.log_weight(passes)
-        log_evidence = log_weight.logsumexp(-1) - np.log(self.num_particles)
-        if not last.belgam.config.importance_weighted:
-            log_weight = torch.zeros_like(log_weight)
-        locations, smooth = [each.location for each in passes], None
-        if len(last.belgam.codec.own_outputs):
-            scales = [torch.full_like(s.scale, handover.DRAWN_SCALE) for s in self.stages[:-1]]
-            smooth = self.join(locations), self.join([*scales, last.scale])
-            seed = 0 if generator is None else int(torch.randint(2**62, (), generator=generator))
-            locations[-1] = handover.draw_own_cells(last, locations[-1], last.scale, seed)
-        return Traces(
-            passes[-1].trace,
-            log_weight.softmax(-1),
-            log_evidence,
-            self.join(locations),
-            self.scale,
-            self.codec,
-            self.noise,
-            self.targets,
-            smooth,
+    def run(
+        self, batch: Batch, generator: torch.Generator | None = None
+    ) -> tuple[Trace, Trace, Tensor]:
+        """The model's and the guide's traces, and their log weights, ``[draw, row, particle]``.
+        With a ``generator``, every row gets particles of its own."""
+        model = partial(
+            self.belgam.model, num_chains=len(self), num_particles=self.num_particles, predict=True
         )
-
-    @staticmethod
-    def log_weight(passes: list[Pass]) -> Tensor:
-        """``[draw, row, particle]``, over all stages."""
-        total = torch.stack([each.log_weight for each in passes]).sum(0).float()
-        if not total.amax(-1).isfinite().all():
+        guide = partial(
+            self.guide.program,
+            belgam=self.belgam,
+            position=self.position,
+            weights=self.encoder,
+            noise=self._noise(batch, generator),
+            num_rounds=NUM_ROUNDS,
+        )
+        with self.running():
+            model_trace, guide_trace = trace_pair(model, guide, batch)
+            log_weight = log_weights(model_trace, guide_trace).float().mT
+        if not log_weight.amax(-1).isfinite().all():
             raise IcebreakerError(
                 "The model's predictions are not finite, so its chains must have diverged. "
                 "Fit again with a smaller Config.step_size."
             )
-        return total
+        return model_trace, guide_trace, log_weight
+
+    def traces(self, batch: Batch, generator: torch.Generator | None = None) -> Traces:
+        model_trace, guide_trace, log_weight = self.run(batch, generator)
+        log_evidence = log_weight.logsumexp(-1) - np.log(self.num_particles)
+        if not self.belgam.config.importance_weighted:
+            log_weight = torch.zeros_like(log_weight)
+        location = site(model_trace, "location")["value"].squeeze(-2).float().contiguous()
+        smooth = None
+        if self.is_drawn.any():
+            smooth = location, self.noise_scale.unsqueeze(1)
+        if "gaps" in guide_trace:
+            proposed = site(guide_trace, "gaps")["fn"]
+            location = with_gaps(self.belgam, batch, location, proposed.drawn)
+            smooth = _smooth(self.belgam, batch, location, self.noise_scale, proposed)
+        if len(self.codec.own_outputs):
+            seed = 0 if generator is None else int(torch.randint(2**62, (), generator=generator))
+            location = with_own_cells(self.codec, location, self.noise_scale, seed)
+        weights = log_weight.contiguous().softmax(-1)
+        parts = self.scale, self.codec, self.noise, self.bend, self.targets, smooth
+        return Traces(model_trace, weights, log_evidence, location, *parts)
 
     def chunks(
         self, cells: Cells, cost: float = 1.0, generator: torch.Generator | None = None
     ) -> Iterator[tuple[slice, Traces]]:
         """Traces of a few of the whole rows at a time. ``cost`` is how many times their memory
         the reader of the traces needs."""
-        batch = self.encode(cells)
-        per_row = len(self) * self.num_particles * max(self.codec.num_outputs * cost, 32)
+        batch = self.belgam.encode(cells)
+        per_particle = max(self.codec.num_outputs * cost, 32)
+        per_row = len(self) * max(self.num_particles * per_particle, self.belgam.noise_size(batch) ** 2)
         size = max(1, int(SMALL_CHUNK / per_row), min(32, int(LARGE_CHUNK / per_row)))
         with progress(len(cells), "Predicting", "row") as bar:
             for start in range(0, len(cells), size):
@@ -219,29 +197,74 @@ class Predictor:
     ) -> np.ndarray:
         """``read(traces)[row, ...]`` for all rows. Identical rows are traced once."""
         first, source = cells.distinct()
-        is_all = len(first) == len(cells)
+        # Rows with about as many gaps share a chunk, so that little of it is padding.
+        order = np.argsort((~cells.exact[first][:, self.is_drawn]).sum(1), kind="stable")
         result = None
-        for rows, traces in self.chunks(cells if is_all else cells[first], cost):
+        for rows, traces in self.chunks(cells[first[order]], cost):
             part = torch.as_tensor(read(traces)).cpu().numpy()
             if result is None:
                 result = np.empty((len(first), *part.shape[1:]), dtype=part.dtype)
-            result[rows] = part
+            result[order[rows]] = part
         assert result is not None
-        return result if is_all else result[source]
+        return result if len(first) == len(cells) else result[source]
 
 
-def _trace_stage(stage: Stage, batch: Batch, noise: Tensor) -> tuple[Trace, Tensor]:
-    """The model's trace, and its particles' log weights, ``[draw, row, particle]``."""
-    count = noise.shape[2]
-    model = partial(stage.belgam.model, num_chains=len(noise), num_particles=count, predict=True)
-    guide = partial(
-        stage.guide.program,
-        belgam=stage.belgam,
-        position=stage.position,
-        weights=stage.encoder,
-        num_particles=count,
-        noise=noise,
+def _stratified(num_draws: int, count: int, size: int, generator: torch.Generator) -> Tensor:
+    """``[draw, count, size]`` normal numbers that cover their range evenly, in mirrored pairs."""
+    shape = (num_draws, count // 2, size)
+    order, jitter, side = torch.rand(3, *shape, generator=generator, dtype=torch.float32)
+    # The draws share out each stratum among them.
+    turn = torch.rand(shape, generator=generator, dtype=torch.float32).argsort(0)
+    ranks = order.argsort(1)
+    within = (turn.gather(1, ranks) + jitter) / num_draws
+    half = torch.special.ndtri(((ranks + within) / count).clamp_min(TINY)).copysign(side - 0.5)
+    return torch.cat([half, -half], 1)
+
+
+def _into_gaps(belgam: Belgam, batch: Batch, outputs: Tensor, values: Tensor) -> Tensor:
+    """``outputs[draw, row, particle, output]`` with ``values[..., gap]`` in their places."""
+    assert batch.sources is not None
+    gaps, spare = batch.sources.gaps, outputs.shape[-1]
+    index = torch.where(gaps >= 0, belgam.inputs.outputs[gaps], spare).unsqueeze(1)
+    padded = torch.nn.functional.pad(outputs, (0, 1))
+    values = flip(values).expand(*outputs.shape[:-1], -1)
+    return padded.scatter_(-1, index.expand_as(values), values)[..., :spare]
+
+
+def with_gaps(belgam: Belgam, batch: Batch, location: Tensor, drawn: Drawn) -> Tensor:
+    """``location``, with the drawn values in the inputs' gaps."""
+    assert batch.sources is not None
+    codec = belgam.codec
+    location = _into_gaps(belgam, batch, location, drawn.latents)
+    if drawn.levels is not None:
+        owners, own = codec.membership.argmax(1), location[..., len(codec.scalars) :]
+        codes = torch.arange(len(owners), device=owners.device) - codec.membership.argmax(0)[owners]
+        # A level's output is high for the level that was drawn, and low for the others.
+        chosen = torch.where(flip(drawn.levels)[..., owners] == codes, 1.0, -1.0) - codec.level_offsets
+        own[:] = torch.where(batch.sources.level_gaps[:, None, owners], chosen, own)
+    return location
+
+
+def _smooth(
+    belgam: Belgam, batch: Batch, location: Tensor, scale: Tensor, proposed: ProposedGaps
+) -> tuple[Tensor, Tensor]:
+    """The drawn values less their own noise, and that noise's scale."""
+    scale = scale[:, None, None].expand(-1, len(batch), -1, -1)
+    return (
+        location - _into_gaps(belgam, batch, torch.zeros_like(location), proposed.own_noise),
+        _into_gaps(belgam, batch, scale, proposed.own_scale).squeeze(2),
     )
-    with isolated():
-        model_trace, guide_trace = trace_pair(model, guide, batch)
-    return model_trace, log_weights(model_trace, guide_trace)
+
+
+def with_own_cells(codec: Codec, location: Tensor, scale: Tensor, seed: int) -> Tensor:
+    """``location``, with draws in place of the outputs that have a likelihood of their own."""
+    location = location.clone()
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        for output in codec.own_outputs:
+            likelihood = codec.likelihoods[codec.scalars[output]]
+            given = likelihood.distribution(location[..., output], scale[:, None, None, output])
+            with np.errstate(divide="ignore"):  # A draw can round to the edge of its support.
+                latents = likelihood.to_latent(given.sample().cpu().double().numpy())
+            location[..., output] = codec.tensor(np.clip(latents, -20, 20))
+    return location

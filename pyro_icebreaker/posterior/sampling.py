@@ -10,8 +10,7 @@ from torch import Tensor
 from pyro_icebreaker.model.cells import Cells
 from pyro_icebreaker.model.codec import Codec
 from pyro_icebreaker.posterior.fitted import Fitted, Rows
-from pyro_icebreaker.posterior.handover import TINY, within
-from pyro_icebreaker.posterior.predictive import Predictor
+from pyro_icebreaker.posterior.predictive import TINY, Predictor
 from pyro_icebreaker.posterior.traces import Traces
 
 FAR_LIMIT = 1e6
@@ -31,17 +30,17 @@ def draw_tables(
     cells, generator = rows.cells, torch.Generator().manual_seed(int(seed))
     values = np.repeat(cells.values[None], count, 0)
     gaps = ~cells.exact & fitted.has_data
-    for some, predictor in fitted.routes(cells, gaps.any(1), num_particles=fitted.fill_particles):
+    if len(some := np.flatnonzero(gaps.any(1))):
+        predictor = fitted.predictor.with_particles(fitted.fill_particles)
         picks = per_draw or math.ceil(count / len(predictor))
         predictor = predictor.resampled(math.ceil(count / picks))
         # Few of each row's particles are kept, so more of them make the draw more exact.
-        predictor = predictor.with_particles(2 * max(predictor.most_particles, picks))
+        predictor = predictor.with_particles(2 * max(predictor.num_particles, picks))
         drawn = draw_rows(predictor, cells[some], generator, picks)
         if per_draw is None:  # Neighbouring tables should differ in their weights too.
             drawn = drawn.reshape(len(predictor), picks, *drawn.shape[1:]).swapaxes(0, 1)
-        at = np.ix_(np.arange(count), some, predictor.columns)
         drawn = drawn.reshape(-1, *drawn.shape[-2:])[:count]
-        values[at] = np.where(gaps[np.ix_(some, predictor.columns)], drawn, values[at])
+        values[:, some] = np.where(gaps[some], drawn, values[:, some])
     values[:, ~cells.exact & ~fitted.has_data] = np.nan
     return values if rows.known is None else fitted.rules.obey(values, rows.known, seed)
 
@@ -49,31 +48,33 @@ def draw_tables(
 def draw_rows(
     predictor: Predictor, cells: Cells, generator: torch.Generator, picks: int = 1
 ) -> np.ndarray:
-    """``[draw * pick, row, predictor's column]``: new values of all cells given each row's
+    """``[draw * pick, row, column]``: new values of all cells given each row's
     measured ones. A censored cell's value respects its limit."""
-    codec, own = predictor.codec, cells.only(predictor.columns)
+    codec = predictor.codec
 
     def uniform(*shape: int) -> Tensor:
         drawn = torch.rand(shape, generator=generator, dtype=torch.float32)
         return drawn.clamp_min_(TINY).to(codec.device)
 
-    values = np.empty((len(predictor), picks, *own.values.shape))
+    values = np.empty((len(predictor), picks, *cells.values.shape))
     cost = max(1.0, picks / predictor.num_particles / 4)
     for rows, traces in predictor.chunks(cells, cost, generator):
         chosen = traces.only(choose(traces.weights, uniform(*traces.weights.shape[:2], picks)))
-        values[:, :, rows] = draw_values(chosen, own[rows], uniform).swapaxes(1, 2)
-    return values.reshape(-1, *own.values.shape)
+        values[:, :, rows] = draw_values(chosen, cells[rows], uniform).swapaxes(1, 2)
+    return values.reshape(-1, *cells.values.shape)
 
 
 def draw_values(traces: Traces, cells: Cells, uniform: Callable[..., Tensor]) -> np.ndarray:
     """``[draw, row, particle, column]``: one new value of each cell for each particle."""
     codec, num_scalars = traces.codec, len(traces.codec.scalars)
     location, scale = traces.location[..., :num_scalars], traces.scale[:, None, None, :num_scalars]
+    shares, bend = uniform(*location.shape), traces.bend.only(slice(num_scalars))
     if cells.censor.any():
-        low, high = (codec.tensor(end[:, None, codec.scalars]) for end in _limits(codec, cells))
-        latents = within(traces.noise, location, scale, low, high, uniform(*location.shape))
+        ends = (codec.tensor(end[None, :, None, codec.scalars]) for end in _limits(codec, cells))
+        noise, _ = traces.noise.within(*((bend(end) - location) / scale for end in ends), shares)
     else:
-        latents = location + scale * traces.noise.icdf(uniform(*location.shape))
+        noise = traces.noise.icdf(shares)
+    latents = bend.inverse(location + scale * noise) if num_scalars else location
     values = np.empty((*location.shape[:-1], len(codec.names)))
     for output, column in enumerate(codec.scalars):
         to_value = codec.likelihoods[column].to_value

@@ -1,83 +1,64 @@
-"""The one rule that sizes the model and the run from the data."""
+"""The one rule that sizes the run from the data. No size changes the model or its priors."""
 
 import math
 
 import numpy as np
 
 from pyro_icebreaker.config import Config
+from pyro_icebreaker.model.priors import KNOBS
 
-BASE_STEPS, BASE_CELLS = 200, 1200
-MAX_STEPS, MAX_STEPS_FROM_A_START = 1200, 320
-LARGE = 4000  # Cells from which the posterior is narrow enough for fewer draws.
+FIRST_STEPS, MOST_STEPS = KNOBS.get("steps", 200), KNOBS.get("cap", 800)  # Before the first look at the chains, and in all.
+BATCH_SIZE = KNOBS.get("B", 512)
+LARGE = 4000  # Cells from which the posterior is narrow enough for fewer draws in a fill.
 HUGE = 50_000
 WIDE = 200  # Columns from which every draw costs enough memory and time to keep fewer.
-SPARE_FACTORS = 2
+LEAST_FACTORS, SPARE_FACTORS = KNOBS.get("kmin", 8), 2  # The prior shrinks those that the data do not need.
+GROUP_FACTORS = 10
+LINK_UNITS = KNOBS.get("H", 32)
 ROWS_PER_GROUP = 8  # A minibatch holds this many of a group's rows, or else all of them.
-
-
-def num_draws(config: Config, measured: np.ndarray) -> int:
-    """How many draws to keep, given the whole table's ``measured[row, column]``."""
-    if config.point_estimate:
-        return config.num_chains
-    base = 32 if measured.shape[1] >= WIDE or measured.sum() >= LARGE else 64
-    return config.num_draws or round(base * max(1.0, config.effort) ** 0.75)
 
 
 def sizes_for_fills(config: Config, measured: np.ndarray) -> tuple[int, int]:
     """The draws and the particles that means and quantiles are taken over."""
-    num_cells, most = measured.sum(), num_draws(config, measured)
-    if measured.shape[1] >= WIDE:
-        return most, 8
-    # With very many cells, the draws of a chain hardly differ.
-    draws = max(most // 2, config.num_chains) if num_cells >= HUGE else most
-    return draws, 16 if num_cells >= LARGE else 32
+    num_cells, is_wide = measured.sum(), measured.shape[1] >= WIDE
+    draws = config.num_draws or (16 if num_cells >= HUGE else 32 if is_wide or num_cells >= LARGE else 64)
+    return draws, 8 if is_wide else 16 if num_cells >= LARGE else 32
 
 
-def sized(
-    config: Config,
-    measured: np.ndarray,
-    num_factors: int | None = None,
-    is_regression: bool = False,
-    num_groups: int = 0,
-) -> Config:
-    """``config`` with every size filled in, given one stage's ``measured[started row, column]``.
+def most_steps(config: Config) -> int | None:
+    """The cap of a run that goes on until it has converged; ``None`` if its length is set."""
+    is_set = config.num_steps or config.num_epochs or config.effort < 1 or config.point_estimate
+    return None if is_set else round(MOST_STEPS * config.effort)
 
-    ``num_factors`` is what a linear fit needed, if the chains start from one.
+
+def sized(config: Config, measured: np.ndarray, num_factors: int, num_groups: int) -> Config:
+    """``config`` with every size filled in, given ``measured[started row, column]``.
+
+    ``num_factors`` is what a linear fit needed.
     """
-    (num_rows, num_columns), num_cells = measured.shape, int(measured.sum())
-    batch_size = _batch_size(config, num_rows, is_regression, num_groups)
-    if config.num_steps is not None:
-        num_steps: float = config.num_steps
-    elif config.num_epochs is not None:
+    num_rows, num_columns = measured.shape
+    batch_size, num_steps = _batch_size(config, num_rows, num_groups), config.num_steps
+    if num_steps is None and config.num_epochs is not None:
         num_steps = config.num_epochs * math.ceil(num_rows / batch_size)
-    else:
-        # More cells make the posterior narrower, and the way to it longer.
-        most: float = MAX_STEPS
-        if num_factors is not None:  # What a linear start lacks shows only in very many cells.
-            most = min(most, MAX_STEPS_FROM_A_START * max(1.0, num_cells / HUGE) ** 0.35)
-        num_steps = min(most, BASE_STEPS * max(1.0, num_cells / BASE_CELLS) ** 0.8)
-        num_steps *= 2 if num_groups else 1
-    latent_dim = 8 if num_cells < LARGE else 12
-    if num_factors is not None:
-        latent_dim = max(8, num_factors + SPARE_FACTORS)
-    # In a small table the extra particles cost next to nothing.
-    num_particles = 16 if measured.size <= 1200 else 8
+    num_draws = config.num_draws or config.num_chains * (16 if num_columns >= WIDE else 64)
+    is_linear = config.hidden_sizes == ()
     return config.replace(
         effort=1.0,
-        num_steps=max(1, round(num_steps * config.effort)),
+        num_steps=max(1, round((FIRST_STEPS if num_steps is None else num_steps) * config.effort)),
+        num_draws=config.num_chains if config.point_estimate else num_draws,
         batch_size=batch_size,
-        num_particles=config.num_particles
-        or (1 if is_regression and not num_groups else num_particles),
+        num_particles=config.num_particles or KNOBS.get("P", 4),
         conditional_weight=config.conditional_weight or 0.0,
-        latent_dim=config.latent_dim or min(num_columns, latent_dim),
-        hidden_sizes=(24,) if config.hidden_sizes is None else config.hidden_sizes,
+        latent_dim=config.latent_dim
+        or min(num_columns, max(LEAST_FACTORS, num_factors + SPARE_FACTORS)),
+        hidden_sizes=config.hidden_sizes or ((24,) if config.hidden_sizes is None and config.network == "mlp" else ()),
+        link_units=(0 if is_linear else LINK_UNITS) if config.link_units is None else config.link_units,
     )
 
 
-def _batch_size(config: Config, num_rows: int, is_regression: bool, num_groups: int) -> int:
+def _batch_size(config: Config, num_rows: int, num_groups: int) -> int:
+    size = config.batch_size or BATCH_SIZE
     if config.num_epochs is not None:
         # The paper's runs split even a small table in two.
-        return max(1, min(config.batch_size, math.ceil(num_rows / 2)))
-    # Without particles, a row costs a fraction as much.
-    size = config.batch_size * (8 if is_regression else 1)
+        return max(1, min(size, math.ceil(num_rows / 2)))
     return max(size, min(num_rows, ROWS_PER_GROUP * num_groups))

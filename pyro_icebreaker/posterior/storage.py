@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,15 +12,16 @@ from safetensors.numpy import load, save
 
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.files.write import atomic_output
-from pyro_icebreaker.posterior.description import Code, assemble, describe, from_format_1
+from pyro_icebreaker.posterior.description import Code, Stored, assemble, describe
 from pyro_icebreaker.posterior.fitted import Fitted
+from pyro_icebreaker.posterior.old_formats import from_format_1, from_format_2
 
 __all__ = ["Code", "dumps", "loads", "read", "write"]
 
 FORMAT = "pyro_icebreaker model"
 # Weights are stored in units of their prior, whose spreads the file keeps. Changing any other
 # constant of the decoders, the guides or the noise needs a new version with a migration.
-VERSION = 2
+VERSION = 3
 
 
 def write(path: str | os.PathLike[str], fitted: Fitted) -> None:
@@ -28,8 +30,10 @@ def write(path: str | os.PathLike[str], fitted: Fitted) -> None:
         temporary.write_bytes(data)
 
 
-def dumps(fitted: Fitted, whole: bool = True) -> bytes:
-    description, arrays = describe(fitted, whole)
+def dumps(fitted: Fitted) -> bytes:
+    if fitted.old_file is not None:
+        return fitted.old_file
+    description, arrays = describe(fitted)
     # A header's size is limited, and the row ids are not, so the description is an array too.
     arrays["description"] = np.frombuffer(json.dumps(description, default=str).encode(), np.uint8)
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
@@ -63,7 +67,10 @@ def loads(data: bytes, name: str, code: Code, device: str) -> Fitted:
             description, arrays = from_format_1(json.loads(header["model"]), arrays)
         else:
             description = json.loads(arrays["description"].tobytes())
-        return assemble(description, arrays, code, device)
+        stored = Stored(description, arrays, code, device)
+        if "stages" in description:
+            return replace(from_format_2(stored), old_file=data)
+        return assemble(stored)
     except IcebreakerError as error:
         raise IcebreakerError(f"{name}: {error}") from None
     except (KeyError, IndexError, TypeError, ValueError, AssertionError) as error:

@@ -9,6 +9,7 @@ from pyro.poutine import Trace
 from torch import Tensor
 
 from pyro_icebreaker.errors import IcebreakerError
+from pyro_icebreaker.model.bends import Lines
 from pyro_icebreaker.model.codec import Codec
 from pyro_icebreaker.model.distributions import Noise
 
@@ -25,18 +26,21 @@ class Traces:
 
     The guide is a proposal, so an expectation over particles must use ``weights``. A column that
     is an input for others, or has a likelihood of your own, comes already drawn: its location is
-    the drawn latent value, and its scale is negligible.
+    the drawn latent value, and its scale is negligible. Each draw has its own latent scale, since
+    the columns' shapes are sampled; on all of them a column is about standard normal.
 
     Attributes:
-        trace: The Pyro trace of the model's last stage. Its chains plate runs over the draws.
+        trace: The Pyro trace of the model. Its chains plate runs over the draws.
         weights: ``[draw, row, particle]``, importance weights that sum to 1 over particles.
         log_evidence: ``[draw, row]``, the estimate of log p(row | draw) on the latent scale.
         location: ``[draw, row, particle, output]``, the mean of each latent value.
         scale: ``[draw, output]``, the standard deviation around it.
         codec: The columns' likelihoods, and which outputs are whose.
         noise: The distribution of (latent value - location) / scale.
+        bend: From the likelihoods' latent scale to each draw's own.
         targets: The names of the fit's targets.
-        smooth: A location and scale with the same moments and less sampling noise, or ``None``.
+        smooth: A location, and a scale as ``[draw, row or 1, output]``, with about the same
+            moments and less sampling noise, or ``None``.
     """
 
     trace: Trace
@@ -46,6 +50,7 @@ class Traces:
     scale: Tensor
     codec: Codec
     noise: Noise
+    bend: Lines
     targets: tuple[Hashable, ...] = ()
     smooth: tuple[Tensor, Tensor] | None = None
 
@@ -71,9 +76,8 @@ class Traces:
     @cached_property
     def variance(self) -> Tensor:
         """``[draw, row, output]``: its variance, noise included."""
-        location, scale = self.smooth or (self.location, self.scale)
-        spread = self.average((location - self.mean.unsqueeze(2)).square_())
-        return spread + scale.square().unsqueeze(1)
+        location, scale = self.smooth or (self.location, self.scale.unsqueeze(1))
+        return self.average((location - self.mean.unsqueeze(2)).square_()) + scale.square()
 
     @cached_property
     def pooled_moments(self) -> tuple[Tensor, Tensor]:
@@ -87,7 +91,8 @@ class Traces:
         at = self.codec.position(column)
         if self.codec.likelihoods[at].is_categorical:
             return self.levels(at).argmax(-1).cpu().numpy().astype(float)
-        latents = self.location[..., self.codec.outputs(at)[0]]
+        outputs = self.codec.outputs(at)
+        latents = self.bend.only(outputs).inverse(self.location[..., outputs])[..., 0]
         return self.codec.likelihoods[at].to_value(latents.cpu().double().numpy())
 
     def levels(self, position: int | np.integer) -> Tensor:
@@ -104,7 +109,12 @@ class Traces:
             return odds.div_(odds.sum(0)).movedim(0, -1)
         if likelihood.cuts is None:
             raise IcebreakerError(f"Column {self.columns[position]!r} has no levels.")
-        return between(self.noise.cdf((codec.tensor(likelihood.cuts) - location) / scale))
+        cuts = self.bent(codec.tensor(likelihood.cuts)[None], outputs)[:, None]
+        return between(self.noise.cdf((cuts - location) / scale))
+
+    def bent(self, latents: Tensor, outputs: np.ndarray) -> Tensor:
+        """``latents[..., output, n]`` on each draw's own scale, as ``[draw, ..., output, n]``."""
+        return self.bend.only(outputs)(latents.mT[None]).mT
 
     def only(self, particle: Tensor) -> "Traces":
         """The traces of ``particle[draw, row]`` or ``particle[draw, row, pick]``."""

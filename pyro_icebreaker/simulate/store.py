@@ -30,6 +30,7 @@ class RunStore:
             __version__,
             hashlib.sha256(pd.util.hash_pandas_object(setup.table).to_numpy()).hexdigest(),
             setup.schema.to_json(),
+            [_fingerprint(c.likelihood) for c in setup.schema.values() if c.likelihood],
             repr(setup.goal),
             [np.asarray(field).tolist() for field in astuple(setup.prices)],
             setup.config.to_json(),
@@ -67,18 +68,18 @@ class RunStore:
             temporary.write_text(json.dumps({"digest": _digest(run), "run": run}), encoding="utf-8")
 
 
-def _fingerprint(strategy: Strategy) -> list[str]:
-    """A strategy's class, its code where that can be read, and its attributes."""
-    kind = type(strategy)
+def _fingerprint(part: object) -> list[str]:
+    """A strategy's or likelihood's class, its code where that can be read, and its attributes."""
+    kind = type(part)
     try:
         source = inspect.getsource(kind)
     except (OSError, TypeError):
         source = ""
     try:
-        attributes = joblib.hash(vars(strategy))
+        attributes = joblib.hash(vars(part))
     except (pickle.PicklingError, AttributeError, TypeError) as error:
         raise IcebreakerError(
-            f"Runs of strategy {strategy_name(strategy)!r} cannot be kept in a folder, because "
+            f"Runs with {kind.__name__} cannot be kept in a folder, because "
             f"there is no telling later whether its attributes are the same: {error}"
         ) from error
     return [kind.__module__, kind.__qualname__, source, attributes]

@@ -1,5 +1,6 @@
 """Column types, and the schema that holds one for each column of a table."""
 
+import dataclasses
 import math
 import os
 import re
@@ -96,6 +97,7 @@ class Column:
     scale: float | None = None
     per: Any = None  # the group column within whose groups this one is constant
     otherwise_is_no_answer: bool = False  # learned: no row that was asked has that value
+    likelihood: Any = dataclasses.field(default=None, compare=False)  # the user's; never stored
 
     def __post_init__(self) -> None:
         if isinstance(self.name, np.generic):
@@ -277,9 +279,10 @@ class Schema(Mapping[Any, Column]):
 
 def _stored(column: Column) -> dict[str, Any]:
     return {
-        field.name: list(value) if isinstance(value, tuple) and field.name != "name" else value
-        for field in fields(column)
-        if (value := getattr(column, field.name)) != field.default or field.name in _FORMAT_1_FIELDS
+        each.name: list(value) if isinstance(value, tuple) and each.name != "name" else value
+        for each in fields(column)
+        if each.compare
+        and ((value := getattr(column, each.name)) != each.default or each.name in _FORMAT_1_FIELDS)
     }
 
 

@@ -137,7 +137,7 @@ class Eddi(TargetInformation):
                 "otherwise only a proposal. Use the score 'information'."
             )
         fitted = fitted_of(posterior)
-        predictor, cells = fitted.predictor(), fitted.read(table).cells
+        predictor, cells = fitted.predictor, fitted.read(table).cells
         scores = [eddi_scores(predictor, cells, fitted.position(name)) for name in targets]
         return np.sum(scores, 0) * fitted.has_data
 

@@ -17,8 +17,7 @@ def eddi_scores(predictor: Predictor, cells: Cells, target: int) -> np.ndarray:
     """E KL(q(z | x, row) || q(z | row)) - E KL(q(z | x, y, row) || q(z | y, row)), as
     ``[row, column]``, with ``x`` and ``y`` drawn jointly from the predictive distribution."""
     predictor = predictor.resampled(NUM_SAMPLES)
-    (stage,) = predictor.stages
-    belgam = stage.belgam
+    belgam = predictor.belgam
     num_columns = cells.values.shape[1]
     generator = torch.Generator().manual_seed(0)
     scores = np.zeros(cells.values.shape)
@@ -39,11 +38,11 @@ def eddi_scores(predictor: Predictor, cells: Cells, target: int) -> np.ndarray:
         own = torch.arange(per_draw).view(2, num_columns + 1, len(rows))
         base = own[:, -1:].expand_as(own).flatten()
         for draw in range(NUM_SAMPLES):
-            sites = belgam.globals.values(stage.position[draw, None])
+            sites = belgam.globals.values(predictor.position[draw, None])
             variants = batch.take(slice(draw * per_draw, (draw + 1) * per_draw))
-            after = Proposal(
-                *stage.guide.propose(belgam, sites, stage.encoder[draw, None], variants)
-            )
+            with predictor.running():
+                encoder = predictor.encoder[draw, None]
+                after = Proposal(*predictor.guide.propose(belgam, sites, encoder, variants))
             root = None if after.root is None else after.root[:, base]
             before = Proposal(after.loc[:, base], after.log_scale[:, base], root)
             without_target, with_target = after.kl(before).view_as(own)[:, :-1].cpu().numpy()

@@ -1,8 +1,8 @@
 """What features tell about their own row's target: predictive traces in, nats out.
 
 Cells are independent given a particle, so p(x, y) = Σ_particle weight p(x | .) p(y | .). That sum
-fails for a *sharp* column, which a particle fixes almost exactly, as it does an input of a later
-stage: few particles share a bin, so the bin seems to tell all that they know about the target.
+fails for a *sharp* column, which a particle fixes almost exactly, as it does an input of later
+columns: few particles share a bin, so the bin seems to tell all that they know about the target.
 Sharp columns are therefore valued by how well a smooth rule predicts the target from them.
 """
 

@@ -77,6 +77,7 @@ def _gaussian_joint(bins: Bins, traces: Traces, outputs: np.ndarray, target: np.
     share = safe_mass / safe_mass.sum(0)
     centre = (share * y_mean).sum(0)
     spread = (share * (y_variance + (y_mean - centre).square())).sum(0).sqrt()
-    y_cuts = bins.cuts(centre.unsqueeze(-1), spread.unsqueeze(-1), target).squeeze(-2)
+    y_cuts = bins.cuts(centre.unsqueeze(-1), spread.unsqueeze(-1), target)
+    y_cuts = traces.bent(y_cuts, target).squeeze(-2)
     standard = (y_cuts - y_mean.unsqueeze(-1)) * y_variance.clamp_min(1e-8).rsqrt().unsqueeze(-1)
     return mass.unsqueeze(-1) * between(ndtr(standard))

@@ -58,9 +58,9 @@ class Bins:
         return torch.where(self._gridded[outputs, None], grid, self._fixed[outputs, :count])
 
     def pooled_cuts(self, traces: Traces, outputs: np.ndarray) -> Tensor:
-        """``[row, output, cut]``."""
+        """``[draw, row, output, cut]``: the same bins in all draws, on each one's own scale."""
         centre, spread = traces.pooled_moments
-        return self.cuts(centre[:, outputs], spread[:, outputs], outputs)
+        return traces.bent(self.cuts(centre[:, outputs], spread[:, outputs], outputs), outputs)
 
     def per_particle(self, traces: Traces, column: int | np.integer) -> Tensor:
         """P(bin | particle) of one column, as ``[draw, row, particle, bin]``."""

@@ -31,8 +31,7 @@ class Score:
     def __call__(self, traces: Traces) -> Tensor:
         """``[row, column]`` over ``traces.columns``: more is better, and 0 is worthless.
 
-        The traces hold a few rows at a time, and may lack columns that those rows have measured.
-        ``traces.targets`` names the columns to be predicted.
+        The traces hold a few rows at a time. ``traces.targets`` names the columns to be predicted.
         """
         raise NotImplementedError(f"{type(self).__name__} reads no traces; call its evaluate.")
 
@@ -79,5 +78,4 @@ class Score:
             return scores
 
         fitted = fitted_of(posterior)
-        cells, keep = fitted.read(table).cells, list(map(fitted.position, targets))
-        return fitted.map_rows(cells, checked, self.cost, self.num_draws, keep).astype(float)
+        return fitted.map_rows(fitted.read(table).cells, checked, self.cost, self.num_draws).astype(float)

@@ -1,13 +1,11 @@
 """Column types. Each owns its encoding, its probabilities and its way back to values."""
 
-from collections.abc import Hashable, Mapping
-
-from pyro_icebreaker.model.likelihoods.base import FAR, Likelihood
+from pyro_icebreaker.model.likelihoods.base import FAR, Likelihood, Segments
 from pyro_icebreaker.model.likelihoods.levels import Ordered, Unordered
 from pyro_icebreaker.model.likelihoods.numbers import Amount, Count, Positive, Real
-from pyro_icebreaker.tables.schema import Column, SchemaLike
+from pyro_icebreaker.tables.schema import Column
 
-__all__ = ["BY_KIND", "FAR", "Likelihood", "built_in", "own_likelihoods"]
+__all__ = ["BY_KIND", "FAR", "Likelihood", "Segments", "built_in"]
 
 BY_KIND: dict[str, type[Likelihood]] = {
     "real": Real,
@@ -27,9 +25,3 @@ def built_in(column: Column) -> Likelihood:
     if column.kind == "categorical" and len(column.levels) <= 2:
         return Ordered()  # Two levels have an order for free.
     return BY_KIND[column.kind]()
-
-
-def own_likelihoods(schema: SchemaLike) -> dict[Hashable, Likelihood]:
-    """The likelihoods that a user's ``schema`` holds."""
-    declared = schema.items() if isinstance(schema, Mapping) else ()
-    return {name: each for name, each in declared if isinstance(each, Likelihood)}

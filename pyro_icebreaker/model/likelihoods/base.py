@@ -5,6 +5,7 @@ Values here are floats: a column's numbers, or the positions of its text levels.
 """
 
 import copy
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,9 +15,35 @@ from torch import Tensor
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.tables.schema import Column
 
-FAR = 30.0  # Stands for an open end; an infinity would make gradients NaN.
-WILD = 5.0  # Beyond this, a value only tells the model that it is extreme...
-EXTREME = 3.0  # ...that is, beyond this.
+FAR = 300.0  # Stands for an open end; an infinity would make gradients NaN.
+REACH = 200.0  # How far beyond the bought values a map goes.
+
+
+@dataclass(frozen=True)
+class Segments:
+    """How the model may bend a column's latent scale, and what other columns see of it.
+
+    ``knots`` cut the scale into one more segments. The model gives each segment the slope
+    exp(Σ sampled coefficient * ``bends[bend, segment]``). Other columns see a bent latent value
+    y as ``heights[segment] + slopes[segment] * y``: as it is, or as its level. ``unit_cells``
+    is how many values set the scale's unit, if it has one.
+    """
+
+    knots: np.ndarray
+    bends: np.ndarray
+    heights: np.ndarray
+    slopes: np.ndarray
+    unit_cells: float = np.inf
+
+    @classmethod
+    def smooth(cls, knots: np.ndarray, bends: np.ndarray) -> "Segments":
+        return cls(knots, bends, np.zeros(len(knots) + 1), np.ones(len(knots) + 1))
+
+    def with_level(self, segment: int, height: float) -> "Segments":
+        """A copy in which all of one segment looks alike."""
+        is_level = np.arange(len(self.heights)) == segment
+        heights = np.where(is_level, height, self.heights)
+        return replace(self, heights=heights, slopes=np.where(is_level, 0.0, self.slopes))
 
 
 class Likelihood:
@@ -35,6 +62,8 @@ class Likelihood:
     count: int
     # The wide site that observes the column. With None it gets a site of its own.
     family: str | None = None
+    mean_range = (-np.inf, np.inf)  # Means are taken of the values clipped to this.
+    straight = False  # Whether the map only standardises, and is never bent.
 
     def distribution(self, location: Tensor, scale: Tensor) -> TorchDistribution:
         """A value's distribution. Mapped by :meth:`to_latent`, it should lie near
@@ -69,19 +98,6 @@ class Likelihood:
         assigned = copy.copy(self)
         vars(assigned).update(changes, column=column, count=count)
         return assigned
-
-    def alternatives(self, values: np.ndarray, censor: np.ndarray) -> list[Self]:
-        """Other maps to the latent scale that the data might prefer."""
-        return []
-
-    def straight(self, values: np.ndarray, censor: np.ndarray) -> Self | None:
-        """The likelihood with a linear map, if the type allows one."""
-        return None
-
-    def given(self, values: np.ndarray, expected: np.ndarray) -> Self:
-        """The likelihood adapted to what the rest of each row lets one expect of its cell, on the
-        latent scale. Selection on the rest of a row distorts the values, but not this relation."""
-        return self
 
     @property
     def num_outputs(self) -> int:
@@ -129,13 +145,9 @@ class Likelihood:
         """Whether the type can produce each value. An inferred type also meets others."""
         return np.ones(len(values), dtype=bool)
 
-    def staircase(self, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """``(cuts[step - 1], heights[step])``: the value as a step function, for taking means."""
-        return grid, self.to_value(points_between(grid)).mean(1)
-
-    def features(self, values: np.ndarray, straight: bool) -> np.ndarray:
-        """``[..., feature]``: the column as an input for other columns."""
-        return np.asarray(self.to_latent(values))[..., None]
+    def segments(self) -> Segments:
+        """By default the scale stays as it is, and other columns see the latent value."""
+        return Segments.smooth(np.zeros(1), np.zeros((0, 2)))
 
     def state(self) -> dict[str, Any]:
         """What :meth:`learn` found, as plain data for a model file."""
@@ -144,12 +156,6 @@ class Likelihood:
     def restored(self, column: Column, count: int, state: dict[str, Any]) -> Self:
         """The inverse of :meth:`state`."""
         return self.assigned(column, count)
-
-
-def points_between(grid: np.ndarray) -> np.ndarray:
-    """``[len(grid) + 1, 8]`` even points in each bin that an even grid parts."""
-    width = grid[1] - grid[0]
-    return np.append(grid - width, grid[-1])[:, None] + width * (np.arange(8) + 0.5) / 8
 
 
 def censored(
@@ -161,13 +167,4 @@ def censored(
     return (
         np.where(censor < 0, -FAR, np.where(censor > 0, above, lower)),
         np.where(censor > 0, FAR, np.where(censor < 0, below, upper)),
-    )
-
-
-def tamed(lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The intervals, of which the wild ones say no more than "extreme"."""
-    high, low = lower > WILD, upper < -WILD
-    return (
-        np.where(high, EXTREME, np.where(low, -FAR, lower)),
-        np.where(low, -EXTREME, np.where(high, FAR, upper)),
     )

@@ -3,12 +3,13 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit, ndtr, ndtri
+from scipy.special import ndtri
 
-from pyro_icebreaker.model.distributions import LOGISTIC_SD
-from pyro_icebreaker.model.likelihoods.base import FAR, Likelihood, censored
+from pyro_icebreaker.model.likelihoods.base import FAR, Likelihood, Segments, censored
 from pyro_icebreaker.tables.schema import Column
+
+MAX_STEP_BENDS = 8
+STEP_SPREAD = 0.3  # The prior spread of the logarithm of a step between two cuts.
 
 
 class Levels(Likelihood):
@@ -59,40 +60,24 @@ class Ordered(Levels):
         edges, codes = np.concatenate([[-FAR], self.cuts, [FAR]]), self.codes(values)
         return censored(edges[codes], edges[codes + 1], censor)
 
-    def given(self, values: np.ndarray, expected: np.ndarray) -> Self:
-        """The cuts of an ordered logit, scaled so that the latent value has a variance of 1."""
-        size = len(self.shares)
-        if size < 3:  # One cut is as free as the model's bias.
-            return self
-        # Half a cell of each level keeps the cuts apart.
-        codes, weights = np.append(self.codes(values), range(size)), np.ones(len(values) + size)
-        centred, weights[-size:] = np.append(expected - expected.mean(), np.zeros(size)), 0.5
-
-        def cuts_of(point: np.ndarray) -> np.ndarray:
-            return point[1] + np.append(0, np.exp(point[2:]).cumsum())
-
-        def loss(point: np.ndarray) -> float:
-            edges, location = np.r_[-np.inf, cuts_of(point), np.inf], point[0] * centred
-            masses = expit(edges[codes + 1] - location) - expit(edges[codes] - location)
-            return -weights @ np.log(masses + 1e-12)
-
-        start = np.r_[1.0, LOGISTIC_SD * self.cuts[0], np.log(LOGISTIC_SD * np.diff(self.cuts))]
-        best = minimize(loss, start, method="L-BFGS-B").x
-        cuts = cuts_of(best) / np.hypot(best[0] * centred.std(), LOGISTIC_SD)
-        shares = np.diff(np.r_[0, ndtr(cuts), 1]).clip(1e-5)
-        return self.assigned(self.column, self.count, shares=shares / shares.sum())
-
     def to_latent(self, values: np.ndarray) -> np.ndarray:
         return ndtri(np.cumsum(self.shares) - self.shares / 2)[self.codes(values)]
 
     def to_value(self, latents: np.ndarray) -> np.ndarray:
         return self.level_values.take(np.searchsorted(self.cuts, latents), mode="clip")
 
-    def staircase(self, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.cuts, self.level_values.take(range(len(self.shares)), mode="clip")
-
-    def features(self, values: np.ndarray, straight: bool) -> np.ndarray:
-        return (values if straight else self.to_latent(values))[..., None]
+    def segments(self) -> Segments:
+        if not len(cuts := self.cuts):
+            return super().segments()
+        # The steps between the cuts vary as cosines of rising frequency, of which there are
+        # enough to move each step of a short scale freely.
+        steps = len(cuts) - 1
+        waves = np.arange(1, min(steps, MAX_STEP_BENDS + 1))[:, None]
+        along = (np.arange(-1, steps + 1).clip(0, steps - 1) + 0.5) / max(steps, 1)
+        bends = np.cos(np.pi * waves * along) / np.sqrt(max(len(waves), 1) / 2)
+        heights = ndtri(np.cumsum(self.shares) - self.shares / 2)
+        bends = bends[:0] if self.straight else STEP_SPREAD * bends
+        return Segments(cuts, bends, heights, np.zeros(len(heights)))
 
 
 class Unordered(Levels):
@@ -104,5 +89,6 @@ class Unordered(Levels):
     def num_outputs(self) -> int:
         return len(self.shares)
 
-    def features(self, values: np.ndarray, straight: bool) -> np.ndarray:
-        return (values[..., None] == np.arange(len(self.shares))).astype(float)
+    def segments(self) -> Segments:
+        """Each level's output is seen as 0 or 1."""
+        return Segments(np.zeros(1), np.zeros((0, 2)), np.array([0.0, 1.0]), np.zeros(2))

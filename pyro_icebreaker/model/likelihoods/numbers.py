@@ -1,55 +1,84 @@
 """Columns of numbers. A measurement pins the latent value, or confines it to an interval."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
-from pyro_icebreaker.model.likelihoods.base import (
-    FAR,
-    Likelihood,
-    censored,
-    points_between,
-    tamed,
-)
+from pyro_icebreaker.model.likelihoods.base import FAR, REACH, Likelihood, Segments, censored
 from pyro_icebreaker.model.likelihoods.warp import (
-    POWERS,
+    UNBOUNDED,
+    Bounds,
     Warp,
     learn_warp,
     straight_line,
     with_mass_below,
+    without_wild,
 )
 from pyro_icebreaker.tables.schema import Column
 
+_RANGES = ("trusted", "rims", "mean_range")
+RIM = 0.002  # Of a bounded range: a value on a bound says that it lies at most this far inside.
+# Prior spreads of a map's bends: back to a straight line, of the skew, of the weight of the
+# shoulders, and of the slope beyond the bought values.
+from pyro_icebreaker.model.priors import KNOBS
+BENDS = np.array(KNOBS.get("bends", [0.5, 0.1, 0.1, 0.15]))
+
 
 class Real(Likelihood):
-    """The latent value is the image of the value under an increasing ``warp``."""
+    """The latent value is the image of the value under an increasing ``warp``.
+
+    Attributes:
+        trusted: Values beyond these tell the model only that they are extreme. An end is open
+            unless the fit met a wild value there.
+        rims: A value on a declared bound lies between the bound and its rim.
+        mean_range: Means are taken of the values clipped to this. Only the maps in model files of
+            formats 1 and 2 have tails that need it.
+        is_flat: Whether all bought values were equal.
+    """
 
     family = "cells"
     warp: Warp
-    positive = False
-    power: float | None = None  # Of a plain Box-Cox map; None leans towards a normal shape.
-    robust = True
+    floor = -np.inf
+    keeps_linear = True  # Whether a straight map is one line.
+    trusted: Bounds = UNBOUNDED
+    rims: Bounds = UNBOUNDED
+    is_flat = False
+
+    @property
+    def bounds(self) -> Bounds:
+        low, high = self.column.minimum, self.column.maximum
+        if low is not None and low == high:
+            return self.floor, np.inf
+        return max(self.floor, -np.inf if low is None else low), np.inf if high is None else high
 
     def learn(self, values: np.ndarray, censor: np.ndarray) -> None:
         location, scale = self.column.location, self.column.scale
         if location is not None and scale is not None:
-            self.warp = straight_line(location, scale, self.positive)
+            self.warp, self.straight = straight_line(location, scale, self.bounds), True
         else:
-            valid = values > 0 if self.positive else slice(None)
-            self.warp = learn_warp(values[valid], censor[valid], self.positive, self.power)
+            valid = values > self.floor
+            self.warp = self._learn_warp(values[valid], censor[valid])
 
-    def alternatives(self, values: np.ndarray, censor: np.ndarray) -> list[Self]:
-        if self.column.location is not None or censor.any() or not self.supports(values).all():
-            return []
-        powers = POWERS if self.positive else [1.0]
-        return [self.fitted(self.column, values, censor, power=power) for power in powers]
+    def _learn_warp(self, values: np.ndarray, censor: np.ndarray) -> Warp:
+        self.rims = _rims(values, self.bounds)
+        values, censor = self._off_bounds(values, censor)
+        warp = learn_warp(values, censor, self.bounds, self.straight and self.keeps_linear)
+        if len(values) and not self.straight:
+            (low, high), tame = warp.body, without_wild(values)
+            self.is_flat = bool(low == high)
+            self.trusted = (
+                low if values.min() < min(low, tame.min()) else -np.inf,
+                high if values.max() > max(high, tame.max()) else np.inf,
+            )
+        return warp
 
-    def straight(self, values: np.ndarray, censor: np.ndarray) -> Self | None:
-        if not self.alternatives(values, censor) or not (unit := np.ptp(values)):
-            return None
-        spread = unit * ((values - values[0]) / unit).std()
-        line = straight_line(values.mean(), spread, self.positive)
-        return self.assigned(self.column, self.count, warp=line)
+    def _off_bounds(self, values: np.ndarray, censor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        for side, bound, rim in zip((-1, 1), self.bounds, self.rims, strict=True):
+            on_bound = (values == bound) & np.isfinite(rim) & (bound != self.floor)
+            values = np.where(on_bound, rim, values)
+            censor = np.where(on_bound, np.where(censor == -side, -side, side), censor)
+        return values, censor
 
     def to_latent(self, values: np.ndarray) -> np.ndarray:
         return self.warp.to_latent(values)
@@ -62,89 +91,128 @@ class Real(Likelihood):
         return values.clip(-np.inf if low is None else low, np.inf if high is None else high)
 
     def interval(self, values: np.ndarray, censor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, censor = self._off_bounds(values, censor)
         latents = self.to_latent(values)
         return censored(latents, latents, censor)
 
     def evidence(self, values: np.ndarray, censor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        low, high = self.trusted
+        side = (values > high).astype(int) - (values < low)
+        # A limit that points back at the body loses nothing by being taken at its word.
+        side[side == -censor] = 0
+        values, censor = np.where(side, values.clip(low, high), values), np.where(side, side, censor)
         lower, upper = self.interval(values, censor)
-        if not self.robust:
-            return lower, upper
-        if self.warp.plausible[0] == self.warp.plausible[1]:
+        if self.is_flat:
             # All bought values were equal: as exact points they would collapse the noise.
             return np.maximum(lower - 1.5, -FAR), np.minimum(upper + 1.5, FAR)
-        return tamed(lower, upper)
+        return lower, upper
 
     def log_slope(self, values: np.ndarray) -> np.ndarray:
         return self.warp.log_slope(values)
 
     def supports(self, values: np.ndarray) -> np.ndarray:
-        return (values >= self.warp.values[0]) & (values <= self.warp.values[-1])
+        on_bound = np.isin(values, self.bounds) & (values != self.floor)
+        return on_bound | (values >= self.warp.values[0]) & (values <= self.warp.values[-1])
 
-    def staircase(self, grid: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return grid, self.to_value(points_between(grid)).clip(*self.warp.plausible).mean(1)
-
-    def features(self, values: np.ndarray, straight: bool) -> np.ndarray:
-        if not straight:
-            return self.to_latent(values).clip(-4, 4)[..., None]
-        # In units of the middle of the column, and held within reach of the bought values.
-        low, start, stop, high = self.warp.to_value(np.array([-5.0, -2.0, 2.5, 5.0]))
-        return ((values.clip(low, high) - start) / ((stop - start) or 1.0))[..., None]
+    def segments(self) -> Segments:
+        if self.straight:
+            return Segments.smooth(np.array([max(self.zero_cut, -REACH)]), np.zeros((0, 2)))
+        knots, bends = self.warp.to_latent(inner := self.warp.inner), np.zeros((0, 2))
+        if len(steps := np.diff(knots)):
+            # No bought value lies in a tail, whose slope its density could drive up for free.
+            knots[[0, -1]] = max(knots[0] - 0.05, self.zero_cut), knots[-1] + 0.05
+            middles = np.r_[knots[0], (knots[1:] + knots[:-1]) / 2, knots[-1]]
+            # At a slope of d value / d latent, the bend undoes the warp.
+            log_run = np.pad(np.log(np.diff(inner / np.ptp(inner)) / steps), 1, "edge")
+            tails = np.isin(np.arange(len(middles)), [0, len(knots)])
+            bends = np.array([log_run, middles, np.abs(middles), tails]) * BENDS[:, None]
+        return replace(Segments.smooth(knots, bends), unit_cells=self.count)
 
     def state(self) -> dict[str, Any]:
         knots = {"values": self.warp.values.tolist(), "latents": self.warp.latents.tolist()}
-        return knots | {"plausible": list(map(float, self.warp.plausible)), "robust": self.robust}
+        ranges = {name: list(map(float, getattr(self, name))) for name in _RANGES}
+        return knots | ranges | {"body": list(map(float, self.warp.body)), "is_flat": self.is_flat}
 
     def restored(self, column: Column, count: int, state: dict[str, Any]) -> Self:
-        values, latents = np.array(state["values"]), np.array(state["latents"])
-        warp = Warp(values, latents, tuple(state["plausible"]))
-        return self.assigned(column, count, warp=warp, robust=state["robust"])
+        warp = Warp(np.array(state["values"]), np.array(state["latents"]), tuple(state["body"]))
+        ranges = {name: tuple(state[name]) for name in _RANGES}
+        return self.assigned(column, count, warp=warp, is_flat=state["is_flat"], **ranges)
+
+
+def _rims(values: np.ndarray, bounds: Bounds) -> Bounds:
+    """Each bound's rim lies nearer to it than any value that is not on it."""
+    low, high = bounds
+    inside = values[(values > low) & (values < high)]
+    span = high - low if np.isfinite(bounds).all() else np.ptp(values) if len(inside) else 1.0
+    most = RIM * (span or 1.0)
+    return (
+        low + min(most, (inside - low).min(initial=np.inf) / 2) if low > -np.inf else low,
+        high - min(most, (high - inside).min(initial=np.inf) / 2) if high < np.inf else high,
+    )
 
 
 class Positive(Real):
-    positive = True
+    floor = 0.0
+
+    def evidence(self, values: np.ndarray, censor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A column that only looked positive can meet other numbers. The map goes on for them."""
+        lower, upper = super().evidence(values, censor)
+        start = np.array([self.warp.body[0]])
+        beyond = self.to_latent(start) + np.exp(self.log_slope(start)) * (values - start)
+        is_foreign = (values <= 0) & (censor == 0) & (lower == upper)
+        return tuple(np.where(is_foreign, beyond.clip(-REACH), end) for end in (lower, upper))  # type: ignore[return-value]
 
 
 class Amount(Real):
     """Non-negative numbers: a latent value below a cut is measured as 0."""
 
-    edge = 0.0  # Values up to this count as zero.
+    floor = 0.0  # Values up to this count as zero.
+    keeps_linear = False
 
     def learn(self, values: np.ndarray, censor: np.ndarray) -> None:
-        above, count = values > self.edge, len(values)
-        warp = learn_warp(values[above] - self.edge, censor[above], positive=True)
-        zeros = (count - above.sum() + 0.5) / (count + 1 + (count < 2))
-        self.warp, self.robust = with_mass_below(warp, zeros, self.edge), True
-
-    def alternatives(self, values: np.ndarray, censor: np.ndarray) -> list[Self]:
-        return []
+        above, count = values > self.floor, len(values)
+        self.warp = self._learn_warp(values[above], censor[above])
+        if self.bounds[0] == self.floor:
+            zeros = (count - above.sum() + 0.5) / (count + 1 + (count < 2))
+            self.warp = with_mass_below(self.warp, zeros, self.floor)
 
     @property
     def zero_cut(self) -> float:
         return float(self.warp.latents[0])
 
     def interval(self, values: np.ndarray, censor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        latents = self.to_latent(values)
-        is_zero = (values <= 0) & (censor == 0)
-        return censored(np.where(is_zero, -FAR, latents), latents, censor)
+        lower, upper = super().interval(values, censor)
+        return np.where((values <= 0) & (censor == 0), -FAR, lower), upper
 
     def supports(self, values: np.ndarray) -> np.ndarray:
         return super().supports(values) | (values == 0)
+
+    def segments(self) -> Segments:
+        segments = super().segments()
+        if self.bounds[0] != self.floor:
+            return segments
+        return segments.with_level(0, self.zero_cut)
 
 
 class Count(Amount):
     """Whole numbers: k says that the latent value lies between the images of k - ½ and k + ½."""
 
-    edge = 0.5
+    floor = 0.5
+
+    @property
+    def bounds(self) -> Bounds:
+        low, high = super().bounds
+        return max(np.ceil(low - 0.5) - 0.5, self.floor), max(np.floor(high), 1.0) + 0.5
 
     def to_value(self, latents: np.ndarray) -> np.ndarray:
         whole = np.floor(self.warp.to_value(latents) + 0.5)
         return self._within_bounds(np.where(latents <= self.zero_cut, 0.0, whole))
 
     def interval(self, values: np.ndarray, censor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        whole = np.round(values)
+        whole, (low, high) = np.round(values), self.bounds
         lower, upper = self.to_latent(whole - 0.5), self.to_latent(whole + 0.5)
-        upper = np.maximum(upper, lower + 5e-10)
-        return censored(np.where(whole <= 0, -FAR, lower), upper, censor)
+        upper = np.where(whole + 0.5 >= high, FAR, np.maximum(upper, lower + 5e-10))
+        return censored(np.where(whole - 0.5 < low + (low > 0.5), -FAR, lower), upper, censor)
 
     def supports(self, values: np.ndarray) -> np.ndarray:
         return super().supports(values) & (values == np.round(values))

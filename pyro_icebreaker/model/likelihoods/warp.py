@@ -1,29 +1,37 @@
-"""The increasing map from a numeric column's values to a latent scale that is about N(0, 1).
+"""A numeric column's reference map: an increasing map to a latent scale that is about N(0, 1).
 
 A map is a table of knots, joined by straight lines, so that it, its inverse and its slope are
-exact. It is learned from bought values alone.
+exact. It follows the bought values, but only as a unit and a starting shape: the model samples
+how to shift, scale and bend it.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import boxcox, inv_boxcox, ndtr, ndtri, stdtrit
+from scipy.special import boxcox, expit, inv_boxcox, logit, ndtr, ndtri
 
+from pyro_icebreaker.model.likelihoods.base import REACH
+
+Bounds = tuple[float, float]
+UNBOUNDED = (-np.inf, np.inf)
 # Share of the map that follows smoothed normal scores; the rest keeps linear relations linear.
-NORMAL_SCORE_SHARE = 0.7
+from pyro_icebreaker.model.priors import KNOBS
+NORMAL_SCORE_SHARE = KNOBS.get('ns', 0.35)
 BANDWIDTH = 0.5
+NUM_KNOTS = 13
 # Box-Cox powers for positive columns, each with the log odds against it before any data.
 POWERS = {1.0: 0.0, 0.5: 2.0, 0.0: 4.0}
-TAIL_STEPS = np.geomspace(0.1, 12.0, 28)
+STRAIGHT_SHARE = 0.8  # Of the way from the bought values to a bound, before a tail curves.
+CURVE = np.geomspace(0.25, 24.0, 16)  # A curved tail's knots, in logs of the way that is left.
 
 
 @dataclass(frozen=True)
 class Warp:
-    """``values[knot]`` maps to ``latents[knot]``. Means are taken within ``plausible``."""
+    """``values[knot]`` maps to ``latents[knot]``. ``body`` is the range of the bought values."""
 
     values: np.ndarray
     latents: np.ndarray
-    plausible: tuple[float, float]
+    body: Bounds
 
     def to_latent(self, values: np.ndarray) -> np.ndarray:
         return np.interp(values, self.values, self.latents)
@@ -36,84 +44,131 @@ class Warp:
         segment = np.searchsorted(self.values, values).clip(1, len(self.values) - 1) - 1
         return np.log(np.diff(self.latents)[segment]) - np.log(np.diff(self.values)[segment])
 
+    @property
+    def inner(self) -> np.ndarray:
+        """The values of the body's knots."""
+        return self.values[(self.values >= self.body[0]) & (self.values <= self.body[1])]
 
-def straight_line(location: float, scale: float, positive: bool) -> Warp:
-    """(value - location) / scale, which for a positive column ends just above 0."""
-    latents = np.array([max(-1e3, 1e-6 - location / scale) if positive else -1e3, 1e3])
-    return Warp(location + scale * latents, latents, (-np.inf, np.inf))
+
+def straight_line(location: float, scale: float, bounds: Bounds) -> Warp:
+    """(value - location) / scale, which ends just inside the bounds."""
+    low, high = ((end - location) / scale for end in bounds)
+    latents = np.array([max(-REACH, low + 1e-6), min(REACH, high - 1e-6)])
+    return Warp(location + scale * latents, latents, (location, location))
 
 
 def learn_warp(
-    values: np.ndarray, censor: np.ndarray, positive: bool, power: float | None = None
+    values: np.ndarray, censor: np.ndarray, bounds: Bounds, straight: bool = False
 ) -> Warp:
-    """Fit the map to ``values[cell]``; ``censor`` is -1 below a limit and +1 above one.
-
-    Given a ``power``, the map within the values' range is that Box-Cox transform and no more.
-    """
+    """Fit the map to ``values[cell]``, which lie strictly within ``bounds``. ``censor`` is -1
+    below a limit and +1 above one. A ``straight`` map only standardises the bought range."""
     if len(values) == 0:
-        values, censor = np.array([float(positive)]), np.zeros(1)
+        values, censor = np.array([_inside(bounds)]), np.zeros(1)
     # Squares of 1e200 overflow and differences of 1e15 ± 30 cancel, so the work is done near 1.
     size, span = np.abs(values).max(), np.ptp(values)
     origin = float(np.median(values)) if 4 * np.spacing(size) < span < 1e-6 * size else 0.0
     unit = 2.0 ** np.round(np.log2(np.abs(values - origin).max() or 1.0))
-    warp = _learn((values - origin) / unit, censor, positive and not origin, power)
+    low, high = ((end - origin) / unit for end in bounds)
+    warp = _learn((values - origin) / unit, censor, (low, high), straight)
     knots = origin + unit * warp.values
-    kept = np.append(np.diff(knots) > 0, True) & ((knots > 0) | (not positive))
-    low, high = (origin + unit * end for end in warp.plausible)
-    return Warp(knots[kept], warp.latents[kept], (low, high))
+    kept = np.append(np.diff(knots) > 0, True) & (knots > bounds[0]) & (knots < bounds[1])
+    start, stop = (origin + unit * end for end in warp.body)
+    return Warp(knots[kept], warp.latents[kept], (start, stop))
 
 
-def _learn(values: np.ndarray, censor: np.ndarray, positive: bool, power: float | None) -> Warp:
-    values = _without_wild(_spread_censored(values, censor, positive))
-    count, low, high = len(values), values.min(), values.max()
+def _inside(bounds: Bounds) -> float:
+    low, high = bounds
+    if np.isfinite(bounds).all():
+        return (low + high) / 2
+    return float(np.clip(0.0, low + 1, high - 1))
+
+
+def _learn(values: np.ndarray, censor: np.ndarray, bounds: Bounds, straight: bool) -> Warp:
+    values = without_wild(_spread_censored(values, censor, _Shape(bounds, 0.0)))
+    low, high = values.min(), values.max()
     if high - low <= 1e-12 * max(abs(low), abs(high)):
+        # Equal values hold no scale; their size is the only hint, and repeats narrow it.
         knots, latents = np.array([low]), np.zeros(1)
-        slopes = np.full(2, 1 / _guess_spread(low, count))
-        slopes[0] *= low if positive else 1.0
-        degrees, margin, high = 2, 0.0, low
+        runs = np.full(2, (abs(low) or 1.0) * 0.4 / np.sqrt(len(values)))
+        shape = _Shape(bounds, 1.0)
     else:
-        knots, latents = _body(values, positive, power)
-        slopes = _end_slopes(knots, latents, positive)
-        degrees, margin = count - 1, values.std() * min(2.0, count / 20)
-    below, above = (_tail(abs(latents[end]), degrees) / slopes[end] for end in (0, -1))
-    lower = low * np.exp(-np.minimum(below, 30.0)) if positive else low - below
-    knots = np.concatenate([lower[::-1], knots, high + above])
-    latents = np.concatenate([latents[0] - TAIL_STEPS[::-1], latents, latents[-1] + TAIL_STEPS])
-    return Warp(knots, latents, (low - margin, high + margin))
+        shape = _Shape(bounds, 1.0 if straight else _best_power(values, bounds))
+        knots, latents = _body(values, shape, 0.0 if straight else NORMAL_SCORE_SHARE)
+        runs = (np.diff(knots) / np.diff(latents))[[0, -1]]
+    (lower, below), (upper, above) = (
+        _tail(knots[end], runs[end], side, shape) for end, side in ((0, -1), (-1, 1))
+    )
+    return Warp(
+        np.concatenate([lower[::-1], knots, upper]),
+        np.concatenate([latents[0] - below[::-1], latents, latents[-1] + above]),
+        (knots[0], knots[-1]),
+    )
+
+
+@dataclass(frozen=True)
+class _Shape:
+    """A smooth increasing transform: the identity at a ``power`` of 1, and otherwise the logit
+    between two bounds, or Box and Cox's power of the distance from a lower one."""
+
+    bounds: Bounds
+    power: float
+
+    @property
+    def is_identity(self) -> bool:
+        return self.power == 1 or self.bounds[0] == -np.inf
+
+    @property
+    def is_logit(self) -> bool:
+        return not self.is_identity and self.bounds[1] < np.inf
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        low, high = self.bounds
+        if self.is_logit:
+            return logit((values - low) / (high - low))
+        return values if self.is_identity else boxcox(values - low, self.power)
+
+    def inverse(self, shaped: np.ndarray) -> np.ndarray:
+        low, high = self.bounds
+        if self.is_logit:
+            return low + (high - low) * expit(shaped)
+        return shaped if self.is_identity else low + inv_boxcox(shaped, self.power)
+
+
+def _tail(start: float, run: float, side: int, shape: _Shape) -> tuple[np.ndarray, np.ndarray]:
+    """Knots beyond the bought value ``start``, and their latent distances from it.
+
+    A tail goes straight on, at ``run`` values a latent unit. Towards a bound it then curves like
+    a logarithm, so that it never gets there and no mass piles up.
+    """
+    room = abs(shape.bounds[side > 0] - start)
+    if shape.is_logit:
+        low, high = shape.bounds
+        per_logit = (start - low) * (high - start) / (high - low) / run
+        steps = np.union1d(np.arange(0.5, 6, 0.5), CURVE[CURVE > 6])
+        return shape.inverse(shape(np.array(start)) + side * steps), per_logit * steps
+    if STRAIGHT_SHARE * room >= REACH * run:
+        return np.array([start + side * REACH * run]), np.array([REACH])
+    logs, left = np.append(0, CURVE), (1 - STRAIGHT_SHARE) * room
+    knots = shape.bounds[side > 0] - side * left * np.exp(-logs)
+    return knots, (room - left) / run + max(left / run, 0.5) * logs
 
 
 def with_mass_below(warp: Warp, share: float, edge: float) -> Warp:
-    """Shift a positive column's map to start at ``edge``, with ``share`` of the mass below it."""
+    """Let a map whose lower bound is ``edge`` start there, with ``share`` of the mass below it."""
     # latent' = Φ⁻¹(share + (1 - share) Φ(latent)), written for the upper tail's precision.
-    latents = -ndtri((1 - share) * ndtr(-warp.latents))
+    near = np.minimum(warp.latents, 6.0)
+    latents = -ndtri((1 - share) * ndtr(-near)) + (warp.latents - near)
     start = ndtri(share)
-    kept = latents > start + 0.01
-    plausible = (0.0, warp.plausible[1] + edge)
-    values = np.append(edge, warp.values[kept] + edge)
-    distinct = np.append(True, np.diff(values) > 0)
-    return Warp(values[distinct], np.append(start, latents[kept])[distinct], plausible)
+    kept = (latents > start + 0.01) & (warp.values >= warp.body[0])
+    values, latents = np.append(edge, warp.values[kept]), np.append(start, latents[kept])
+    return Warp(values, latents, (edge, warp.body[1]))
 
 
-def _tail(end: float, degrees: int) -> np.ndarray:
-    """How far beyond the data each of ``end + TAIL_STEPS`` lies, at a slope of 1.
-
-    Few values say little about the scale, so their tails are Student's. With many, the tails
-    still grow exponentially, which makes those of logistic noise polynomial.
-    """
-    student = -stdtrit(degrees, ndtr(-np.minimum(end + np.append(0, TAIL_STEPS), 8.0)))
-    return np.maximum(student[1:] - student[0], 2 * np.expm1(TAIL_STEPS / 2))
-
-
-def _guess_spread(value: float, count: int) -> float:
-    """Equal values hold no scale; their size is the only hint, and repeats narrow it."""
-    return (abs(value) or 1.0) * 0.4 / np.sqrt(count)
-
-
-def _spread_censored(values: np.ndarray, censor: np.ndarray, positive: bool) -> np.ndarray:
+def _spread_censored(values: np.ndarray, censor: np.ndarray, shape: _Shape) -> np.ndarray:
     """Move censored values from their limit to evenly spaced quantiles of the tail beyond it."""
     if not censor.any():
         return values
-    limits = np.log(values) if positive else values
+    limits = shape(values)
     filled = limits.copy()
     for _ in range(20):
         centre, spread = filled.mean(), filled.std()
@@ -124,10 +179,12 @@ def _spread_censored(values: np.ndarray, censor: np.ndarray, positive: bool) -> 
             tail = ndtr(side * (centre - limits[cells]) / spread).clip(1e-6)
             share = (np.arange(len(cells)) + 0.5) / max(len(cells), 1)
             filled[cells] = centre - side * spread * ndtri(share * tail)
-    return np.exp(filled) if positive else filled
+    spread_out = shape.inverse(filled)
+    is_inside = (shape.bounds[0] < spread_out) & (spread_out < shape.bounds[1])
+    return np.where((censor != 0) & is_inside, spread_out, values)
 
 
-def _without_wild(values: np.ndarray) -> np.ndarray:
+def without_wild(values: np.ndarray) -> np.ndarray:
     """Drop the few values that lie five times as far from the median as any other."""
     distance = np.abs(values - np.median(values))
     ordered = np.sort(distance)[-(2 + len(values) // 30) :]
@@ -137,7 +194,13 @@ def _without_wild(values: np.ndarray) -> np.ndarray:
     return values[distance <= ordered[gaps[0]]]
 
 
-def _best_power(ratios: np.ndarray) -> float:
+def _best_power(values: np.ndarray, bounds: Bounds) -> float:
+    if np.isfinite(bounds).all():
+        return 0.0
+    if bounds[0] != 0:
+        return 1.0
+    ratios = values / np.median(values)
+
     def log_posterior(power: float) -> float:
         # Box and Cox's profile likelihood: -n log sd(y) + (power - 1) Σ log x.
         fit = -len(ratios) * np.log(boxcox(ratios, power).std())
@@ -146,40 +209,26 @@ def _best_power(ratios: np.ndarray) -> float:
     return max(POWERS, key=log_posterior)
 
 
-def _body(values: np.ndarray, positive: bool, power: float | None) -> tuple[np.ndarray, np.ndarray]:
-    """Knots from the smallest value to the largest."""
+def _body(values: np.ndarray, shape: _Shape, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """Knots from the smallest value to the largest, about evenly spaced on the latent scale."""
     if len(values) > 500:
-        values = np.quantile(values, np.linspace(0, 1, 500))
-    knots = np.quantile(values, np.linspace(0, 1, 17))
-    unit = float(np.median(values))
-    share = NORMAL_SCORE_SHARE if power is None else 0.0
-    if not positive:
-        power = 1.0
-    elif power is None:
-        power = _best_power(values / unit)
-    if power < 1:
-        shaped = boxcox(values / unit, power)
-        even = unit * inv_boxcox(np.linspace(shaped.min(), shaped.max(), 17)[1:-1], power)
-        knots = np.union1d(knots, even)
-        at_knots = boxcox(knots / unit, power)
-    else:
-        knots = np.union1d(knots, np.linspace(values.min(), values.max(), 17))
-        shaped, at_knots = values, knots
-    points = (shaped - shaped.mean()) / shaped.std()
-    standard = (at_knots - shaped.mean()) / shaped.std()
-    # A kernel estimate of the distribution function, with two pseudo-values from a wide normal.
-    below = ndtr((standard[:, None] - points) / BANDWIDTH).sum(1) + 2 * ndtr(standard / 1.5)
-    scores = ndtri(below / (len(points) + 2)) * np.hypot(1, BANDWIDTH)
-    latents = share * scores + (1 - share) * standard
-    mapped = np.interp(values, knots, latents)
-    latents = (latents - mapped.mean()) / mapped.std(ddof=1)
-    distinct = np.append(True, np.diff(latents) > 1e-9)
-    return knots[distinct], latents[distinct]
+        values = np.sort(values)[np.linspace(0, len(values) - 1, 500).round().astype(int)]
+    shaped = shape(values)
+    centre, spread = shaped.mean(), shaped.std()
+    points = (shaped - centre) / spread
 
+    def mapped(standard: np.ndarray) -> np.ndarray:
+        # A kernel estimate of the distribution function, with two pseudo-values from a wide normal.
+        below = ndtr((standard[:, None] - points) / BANDWIDTH).sum(1) + 2 * ndtr(standard / 1.5)
+        scores = ndtri(below / (len(points) + 2)) * np.hypot(1, BANDWIDTH)
+        return share * scores + (1 - share) * standard
 
-def _end_slopes(knots: np.ndarray, latents: np.ndarray, positive: bool) -> np.ndarray:
-    """Slopes over the outer latent unit at each end; a positive column's lower one is per log."""
-    reach = min(1.0, latents[-1] - latents[0])
-    near_low, near_high = np.interp([latents[0] + reach, latents[-1] - reach], latents, knots)
-    low_run = np.log(near_low / knots[0]) if positive else near_low - knots[0]
-    return reach / np.array([low_run, knots[-1] - near_high])
+    fine = np.union1d(points, np.linspace(points.min(), points.max(), 33))
+    at_fine = mapped(fine)
+    latents = np.linspace(at_fine[0], at_fine[-1], NUM_KNOTS)
+    knots = shape.inverse(centre + spread * np.interp(latents, at_fine, fine))
+    knots[[0, -1]] = values.min(), values.max()
+    distinct = np.append(True, np.diff(np.maximum.accumulate(knots)) > 0)
+    knots, latents = knots[distinct], latents[distinct]
+    bought = np.interp(values, knots, latents)
+    return knots, (latents - bought.mean()) / bought.std(ddof=1)

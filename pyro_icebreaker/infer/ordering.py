@@ -1,0 +1,133 @@
+"""The order of the columns, and how far each may be an input of those after it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import ndtr
+
+from pyro_icebreaker.infer.survey import Survey
+from pyro_icebreaker.model.cells import Cells
+from pyro_icebreaker.model.codec import Codec
+from pyro_icebreaker.model.links import Wiring
+from pyro_icebreaker.model.priors import KNOBS
+
+GAP_COST = 0.25  # Nats of curvature that it is worth to have one gap fewer to integrate over.
+# An input's prior spread grows from nothing to its whole between these shares of the later cells
+# that have it in their row. So a fit never integrates over many more gaps than it has cells.
+FADE = KNOBS.get("fade", (0.4, 0.7))
+MOST_FACTORS, MOST_OUTPUTS = 40, 200  # Of the products that are tried, and of what they predict.
+COLLINEAR = 0.03  # A direction with less variance than this is lost among standardised inputs.
+MAX_CONTRASTS = 32
+
+
+def wire(
+    codec: Codec, cells: Cells, found: Survey, targets: Sequence[int], num_units: int
+) -> Wiring:
+    """Any order gives the same linear relations. A curved one can be followed only from the
+    earlier column to the later, so the columns that others explain by a curve come late. So do
+    those with many gaps, and targets come last."""
+    measured = cells.measured
+    gaps = (1 - measured.mean(0)) * len(found.values)
+    lateness = _curvature(codec, found) + GAP_COST * gaps
+    order = np.lexsort((lateness, np.isin(np.arange(len(gaps)), targets)))
+    ranks = np.argsort(order)[codec.output_columns]
+    strength = _strength(measured, order) * [_can_be_input(codec, at) for at in range(len(gaps))]
+    strength = strength[codec.output_columns]
+    inputs = np.flatnonzero(strength > 0)
+    inputs = inputs[np.argsort(ranks[inputs], kind="stable")]
+    if not len(inputs):
+        return Wiring.none(codec.num_outputs)
+    coding = np.array([_coding(codec, cells, output) for output in inputs])
+    is_plain = [codec.segments[at].slopes.all() for at in codec.output_columns[inputs]]
+    # Most units see nearly all inputs, and so serve the last columns.
+    num_curves = KNOBS.get("curves", num_units // 2)
+    depths = np.append(np.linspace(0, 1, num_curves, endpoint=False) ** 2, np.linspace(0, 1, num_units - num_curves, endpoint=False) ** KNOBS.get("depth", 100))
+    first, last = ranks[inputs[0]] + 1, len(order) - 1
+    unit_ranks = last - (depths * (last - first + 1)).astype(int)
+    contrasts = _contrasts(found.filled[:, inputs], np.array(is_plain))
+    covariance = _covariance(codec, found, inputs, coding)
+    return Wiring(ranks, inputs, strength[inputs], *coding.T, covariance, contrasts, unit_ranks, num_curves)
+
+
+def _can_be_input(codec: Codec, at: int) -> bool:
+    """A derived column as an input would hide how the others depend on its parts."""
+    likelihood = codec.likelihoods[at]
+    return likelihood.family is not None and likelihood.column.formula is None
+
+
+def _strength(measured: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """``[column]``."""
+    ordered = measured[:, order]
+    later = ordered[:, ::-1].cumsum(1, dtype=np.int32)[:, ::-1] - ordered
+    shares = (later * ordered).sum(0) / later.sum(0).clip(1)
+    return np.interp(shares, FADE, (0, 1))[np.argsort(order)]
+
+
+def _curvature(codec: Codec, found: Survey) -> np.ndarray:
+    """``[column]``: the nats, beyond chance, that the best product of two other columns adds to
+    a linear prediction."""
+    fullest = np.argsort(-found.mask.sum(0), kind="stable")
+    parts, factors = fullest[:MOST_FACTORS], found.factors
+    known = found.mask[:, parts].astype(float)
+    x = ((found.values - factors.offsets)[:, parts] * known).clip(-3, 3)
+    misses = ((found.values - factors.expected) / np.sqrt(factors.variance)).clip(-4, 4)
+    gains = np.zeros(len(codec.names))
+    for output in fullest[:MOST_OUTPUTS]:
+        rows, column = found.mask[:, output], codec.output_columns[output]
+        others = codec.output_columns[parts] != column
+        own, has, miss = x[rows][:, others], known[rows][:, others], misses[rows, output, None]
+        sizes = (own.T**2 @ own**2) * (has.T @ (has * miss**2))
+        squares = (own.T @ (own * miss)) ** 2 / (sizes + 1e-9)
+        # A regression on n rows gains -n/2 log(1 - correlation²), less what fitting it costs.
+        nats = -(has.T @ has - 3).clip(0) / 2 * np.log1p(-squares.clip(max=0.999))
+        gains[column] = max(gains[column], nats.max(initial=0) - np.log(nats.size + 1) - 2)
+    return gains
+
+
+def _coding(codec: Codec, cells: Cells, output: int) -> tuple[float, float, float, float, float]:
+    """An input's centre, spread, gain, anchor and slack, as :class:`Wiring` has them."""
+    column = codec.output_columns[output]
+    segments, likelihood = codec.segments[column], codec.likelihoods[column]
+    if segments.slopes.any():
+        return 0.0, 1.0, 1.0, 0.0, 0.0
+    codes = codec.levels(column).codes(cells.of(column)[0])
+    if likelihood.is_categorical:
+        codes = (codes == output - codec.outputs(column)[0]).astype(int)
+    shares = np.bincount(codes, minlength=len(segments.heights)) + 0.5
+    shares /= shares.sum()
+    centre = shares @ segments.heights
+    variance = shares @ (segments.heights - centre) ** 2
+    # A rare level is not blown up to a variance of 1, or a few rows would decide a large effect.
+    spread = max(np.sqrt(variance), 0.3 * np.abs(np.diff(segments.heights)).max())
+    if likelihood.is_categorical:
+        return centre, spread, 0.0, 0.0, variance / spread**2
+    # The normal latent value that gives this mean score, and the score's regression on it.
+    anchors, rises = np.linspace(-4, 4, 81), np.diff(segments.heights)
+    means = segments.heights[0] + ndtr(anchors[:, None] - segments.knots) @ rises
+    anchor = np.interp(centre, means, anchors)
+    gain = np.exp(-((anchor - segments.knots) ** 2) / 2) @ rises / np.sqrt(2 * np.pi) / spread
+    return centre, spread, gain, anchor, max(variance / spread**2 - gain**2, 0.0)
+
+
+def _covariance(codec: Codec, found: Survey, inputs: np.ndarray, coding: np.ndarray) -> np.ndarray:
+    """Of the standardised inputs, with the linear fit's values in their gaps."""
+    centre, spread, gain, _, slack = coding.T
+    correlation = np.atleast_2d(np.cov(found.filled[:, inputs].T, bias=True)) + 1e-9 * np.eye(len(inputs))
+    scale = np.sqrt((gain**2 + slack) / np.diag(correlation))
+    return correlation * scale * scale[:, None]
+
+
+def _contrasts(values: np.ndarray, is_plain: np.ndarray) -> np.ndarray:
+    """``[input, contrast]``: what is new in an input, given those before it, where that is little.
+    A contrast fades out as it grows large enough to be seen in the input itself."""
+    num_rows, plain = len(values), np.flatnonzero(is_plain)[: len(values) // 2]
+    if len(plain) < 2:
+        return np.zeros((len(is_plain), 0))
+    root = np.linalg.cholesky(np.cov(values[:, plain].T) + 1e-8 * np.eye(len(plain)))
+    freedom = 1 - np.arange(len(plain)) / num_rows
+    fading = (1 - np.diag(root) ** 2 / freedom / COLLINEAR).clip(0) * np.sqrt(freedom)
+    fading[0] = 0
+    kept = np.flatnonzero(fading)[:MAX_CONTRASTS]
+    contrasts = np.zeros((len(is_plain), len(kept)))
+    contrasts[plain] = np.triu(np.linalg.inv(root).T)[:, kept] * fading[kept]
+    return contrasts
