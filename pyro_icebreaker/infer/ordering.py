@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtr
 
+from pyro_icebreaker.infer.linear import LEAST_VARIANCE
 from pyro_icebreaker.infer.survey import Survey
 from pyro_icebreaker.model.cells import Cells
 from pyro_icebreaker.model.codec import Codec
@@ -18,6 +19,7 @@ FADE = KNOBS.get("fade", (0.4, 0.7))
 MOST_FACTORS, MOST_OUTPUTS = 40, 200  # Of the products that are tried, and of what they predict.
 COLLINEAR = 0.03  # A direction with less variance than this is lost among standardised inputs.
 MAX_CONTRASTS = 32
+ROUNDING = 1e-9  # A variance that single precision cannot tell from none.
 
 
 def wire(
@@ -44,8 +46,8 @@ def wire(
     depths = np.append(np.linspace(0, 1, num_curves, endpoint=False) ** 2, np.linspace(0, 1, num_units - num_curves, endpoint=False) ** KNOBS.get("depth", 100))
     first, last = ranks[inputs[0]] + 1, len(order) - 1
     unit_ranks = last - (depths * (last - first + 1)).astype(int)
-    contrasts = _contrasts(found.filled[:, inputs], np.array(is_plain))
-    covariance = _covariance(codec, found, inputs, coding)
+    contrasts = _contrasts(found.filled[:, inputs], found.mask[:, inputs], np.array(is_plain))
+    covariance = _covariance(found, inputs, coding)
     return Wiring(ranks, inputs, strength[inputs], *coding.T, covariance, contrasts, unit_ranks, num_curves)
 
 
@@ -109,25 +111,30 @@ def _coding(codec: Codec, cells: Cells, output: int) -> tuple[float, float, floa
     return centre, spread, gain, anchor, max(variance / spread**2 - gain**2, 0.0)
 
 
-def _covariance(codec: Codec, found: Survey, inputs: np.ndarray, coding: np.ndarray) -> np.ndarray:
-    """Of the standardised inputs, with the linear fit's values in their gaps."""
-    centre, spread, gain, _, slack = coding.T
-    correlation = np.atleast_2d(np.cov(found.filled[:, inputs].T, bias=True)) + 1e-9 * np.eye(len(inputs))
-    scale = np.sqrt((gain**2 + slack) / np.diag(correlation))
-    return correlation * scale * scale[:, None]
+def _covariance(found: Survey, inputs: np.ndarray, coding: np.ndarray) -> np.ndarray:
+    """Of the standardised inputs, by the linear fit. Few cells leave more to doubt than it does."""
+    *_, gain, _, slack = coding.T
+    loadings, counts = found.factors.loadings[inputs], found.mask[:, inputs].sum(0)
+    noise = found.factors.noise[inputs] ** 2 + (4 / (counts + 4)) ** 3 + LEAST_VARIANCE
+    latent = loadings @ loadings.T + np.diag(noise)
+    return latent * np.outer(gain, gain) + np.diag(slack)
 
 
-def _contrasts(values: np.ndarray, is_plain: np.ndarray) -> np.ndarray:
+def _contrasts(values: np.ndarray, mask: np.ndarray, is_plain: np.ndarray) -> np.ndarray:
     """``[input, contrast]``: what is new in an input, given those before it, where that is little.
     A contrast fades out as it grows large enough to be seen in the input itself."""
     num_rows, plain = len(values), np.flatnonzero(is_plain)[: len(values) // 2]
     if len(plain) < 2:
         return np.zeros((len(is_plain), 0))
-    root = np.linalg.cholesky(np.cov(values[:, plain].T) + 1e-8 * np.eye(len(plain)))
+    root = np.linalg.cholesky(np.cov(values[:, plain].T) + ROUNDING * np.eye(len(plain)))
     freedom = 1 - np.arange(len(plain)) / num_rows
     fading = (1 - np.diag(root) ** 2 / freedom / COLLINEAR).clip(0) * np.sqrt(freedom)
-    fading[0] = 0
+    # An exact relation leaves nothing to learn from, and a constant is collinear with nothing.
+    fading *= (1 - 10 * ROUNDING / np.diag(root) ** 2).clip(0) * (values[:, plain].std(0) > 0.5)
     kept = np.flatnonzero(fading)[:MAX_CONTRASTS]
     contrasts = np.zeros((len(is_plain), len(kept)))
     contrasts[plain] = np.triu(np.linalg.inv(root).T)[:, kept] * fading[kept]
-    return contrasts
+    # Like any input, a contrast fades out with the share of the rows that know it.
+    main_parts = np.abs(contrasts) > 0.1 * np.abs(contrasts).max(0)
+    strength = np.interp(1 - (~mask @ main_parts).mean(0), FADE, (0, 1))
+    return (contrasts * strength)[:, strength > 0]

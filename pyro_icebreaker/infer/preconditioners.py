@@ -10,6 +10,7 @@ from torch import Tensor
 CLIMB_SHARE, CLIMB_STEP = 0.4, 0.07
 from pyro_icebreaker.model.priors import KNOBS
 MAX_KICK, FORGETTING = KNOBS.get('kick', 1.5), 0.02  # Of the steepest recent gradient.
+GROWTH = 1.1
 MAX_MOMENTUM = 6.0  # Standard deviations: out of a healthy chain's reach.
 
 
@@ -137,6 +138,7 @@ class Tracking(Preconditioner):
         tuning = self.tuning
         if step == 0:
             self._squares = _first_squares(gradient)
+            self._gain = torch.full_like(position, CLIMB_STEP)
             self._last_gradient, self._multiple = gradient, torch.full_like(position[:, :1], 0.5)
             self._last_change = self._jitter = self._noise = self._peak = torch.zeros_like(position)
         self._track(gradient, rate=min(0.1, 4 / (step + 1)))
@@ -144,8 +146,12 @@ class Tracking(Preconditioner):
         width = (self._squares / tuning.temperature + tuning.min_curvature).rsqrt()
         quiet = (tuning.noise_share * tuning.heat / self._jitter).sqrt()
         if self._climbing:
-            return (CLIMB_STEP * width.sqrt()).minimum(quiet)
-        return (tuning.step_size * width).minimum(quiet).minimum(MAX_KICK * tuning.temperature**0.5 / self._peak)
+            self._gain = (CLIMB_STEP * width.sqrt()).minimum(quiet)
+            return self._gain
+        # A chain at rest on a mode knows nothing of the curvature, so G grows only step by step.
+        most = (MAX_KICK * tuning.temperature**0.5 / self._peak).minimum(GROWTH * self._gain)
+        self._gain = (tuning.step_size * width).minimum(quiet).minimum(most)
+        return self._gain
 
     def _track(self, gradient: Tensor, rate: float) -> None:
         change = gradient - self._last_gradient

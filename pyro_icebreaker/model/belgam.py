@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import pyro
 import torch
+from pyro.distributions import TorchDistribution
 from torch import Tensor
 
 from pyro_icebreaker.model.batch import Batch
@@ -80,16 +81,15 @@ class Belgam:
 
     def sample_globals(self) -> Sites:
         """Sample all that the rows share, and return the values by their sites' names."""
-        size, prior, bends = self.decoder.layout.size, self.config.prior, self.codec.bends
-        prior = self._normal(size) if prior is None else prior.expand([size]).to_event(1)
-        sites = {"weights": pyro.sample("weights", prior)}
+        bends = self.codec.bends
+        sites = {"weights": pyro.sample("weights", self._prior(self.decoder.layout.size))}
         if self.config.noise_scale is None:
             sites["noise"] = pyro.sample("noise", self._normal(2 + len(self.codec.names)))
         if not bends.is_fixed:
             size = self.codec.num_outputs * (bends.size + 1)
             sites["bends"] = pyro.sample("bends", self._normal(size))
         if len(self.inputs):
-            sites["slopes"] = pyro.sample("slopes", self._normal(self.links.layout.size))
+            sites["slopes"] = pyro.sample("slopes", self._prior(self.links.layout.size))
         for at, grouping in enumerate(self.groupings):
             loadings, effects = f"group_loadings_{at}", f"group_effects_{at}"
             sites[loadings] = pyro.sample(loadings, self._normal(grouping.layout.size))
@@ -241,6 +241,10 @@ class Belgam:
             pyro.plate("rows", batch.num_rows, subsample=batch.rows, dim=-3),
             plate("particles", num_particles, -2, device),
         ]
+
+    def _prior(self, size: int) -> TorchDistribution:
+        prior = self.config.prior
+        return self._normal(size) if prior is None else prior.expand([size]).to_event(1)
 
     def _normal(self, size: int) -> StandardNormal:
         return StandardNormal((), size, self.config.device)

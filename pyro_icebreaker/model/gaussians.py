@@ -24,7 +24,7 @@ class Gaussians:
     @torch.no_grad()
     def __init__(self, precision: Tensor, pull: Tensor) -> None:
         self._precision, self._pull = precision, pull
-        self.factor, self.root, self.loc = _factorise(precision, pull)
+        self.factor, self.root, self.loc = (each.float() for each in _factorise(precision, pull))
 
     @cached_property
     def mean(self) -> Tensor:
@@ -33,7 +33,7 @@ class Gaussians:
     def followed(self, draws: Tensor) -> tuple[Tensor, Tensor]:
         """Zeros with gradients: how the ``draws`` move when the precision and the pull do, and
         the log of how their volume changes, ``[chain, 1, 1, row]``."""
-        return _Follow.apply(self._precision, self._pull, self.root, (draws + self.mean) / 2)
+        return _Follow.apply(self._precision.float(), self._pull.float(), self.root, (draws + self.mean) / 2)
 
 
 def _factorise(precision: Tensor, pull: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -11,10 +11,11 @@ from pyro_icebreaker.model.batch import Sources
 from pyro_icebreaker.model.bends import Lines
 from pyro_icebreaker.model.cells import Cells
 from pyro_icebreaker.model.codec import Codec
+from pyro_icebreaker.model.gaussians import Gaussians
 from pyro_icebreaker.model.likelihoods import FAR
 from pyro_icebreaker.model.links import Wiring
 from pyro_icebreaker.model.sites import once
-from pyro_icebreaker.model.strides import flip, rows_last
+from pyro_icebreaker.model.strides import affine, flip, pick, rows_last
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Inputs:
         # An input that is its own latent value, all along.
         self.is_plain = ((self._heights == 0) & (self._slopes == 1)).all(1)
         self.gain, self.slack = tensor(wiring.gain)[:, None], tensor(wiring.slack)[:, None]
+        self._precision = tensor(np.linalg.inv(wiring.covariance))
         self.anchor = tensor(wiring.anchor)
         self.is_level = wiring.inputs >= len(codec.scalars)
         # Past this many knots, no scalar input changes the line that it follows.
@@ -129,6 +131,20 @@ class Inputs:
         heights, slopes = (each.gather(1, own) * known for each in (self._heights, self._slopes))
         bent = torch.addcmul(intercept, slope, sources.latent.T)
         return torch.addcmul(heights, slopes, bent).unsqueeze(2)
+
+    def guessed(self, measured: Tensor, sources: Sources) -> tuple[Tensor, Tensor]:
+        """The inputs with a first guess in their gaps, by the inputs' rough covariance, and that
+        guess's variance, ``[1, input, 1, row]``."""
+        gaps, is_used = sources.gaps.T.clamp_min(0), (sources.gaps.T >= 0).float()
+        among = self._precision[gaps.unsqueeze(1), gaps] * is_used * is_used.unsqueeze(1)
+        among.diagonal().add_(1 - is_used.T)
+        pull = pick(affine(measured, -self._precision.expand(len(measured), -1, -1)), gaps)
+        # One factorisation serves all chains, which take the place of its particles.
+        gaussians = Gaussians(among[None].double(), (pull * is_used.unsqueeze(1)).transpose(0, 2))
+        index, variance = gaps[None, :, None], (gaussians.root.square().sum(1) * is_used).unsqueeze(2)
+        guess = gaussians.mean.transpose(0, 2)
+        doubt = torch.zeros_like(measured[:1]).scatter_add_(1, index, variance)
+        return measured.scatter_add(1, index.expand_as(guess), guess), doubt
 
     def filled(self, measured: Tensor, sources: Sources, bend: Lines, drawn: Drawn) -> Tensor:
         """``[chain, input, particle, row]``."""

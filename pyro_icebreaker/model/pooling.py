@@ -8,6 +8,7 @@ Tensors with a value for each cell or gap are flipped, ``[chain, n, 1, row or 1]
 """
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 
 import torch
@@ -21,11 +22,12 @@ from pyro_icebreaker.model.links import LinkWeights
 from pyro_icebreaker.model.priors import KNOBS
 from pyro_icebreaker.model.proposal import balanced_noise
 from pyro_icebreaker.model.sites import Sites, once
-from pyro_icebreaker.model.strides import affine, flip
+from pyro_icebreaker.model.strides import affine, flip, pick
 
 RESIDUAL_SHARE = 0.8  # Of what the linearised decoder misses, counted as noise in a factor.
 # Intervals that agree say less than their Gaussian stand-ins, so the guide proposes wider.
 SLACK_FACTOR = KNOBS.get("slackf", 1.3)
+SINGLE_REACH = 3e4  # Single precision cannot factorise a greater precision.
 TURNING = KNOBS.get("turn", 0.1)
 
 
@@ -93,14 +95,19 @@ class Pooled:
     def _of_gaps_and_z(self, measured: Batch, links: LinkWeights) -> Gaussians:
         """Each gap is one more unknown, with a factor of its own and a slope on later cells."""
         assert measured.inputs is not None
-        slots, offset = self._slots, self._shifted(self.belgam.shift(self.sites, measured))
-        slope = self._slopes_of_unknowns(links, flip(measured.inputs))
+        slots = self._slots
+        guess, doubt = self.belgam.inputs.guessed(flip(measured.inputs), slots.sources)
+        offset = self._shifted(self.belgam.shift(self.sites, replace(measured, inputs=flip(guess))))
+        slope = self._slopes_of_unknowns(links, guess)
+        gain = self.belgam.inputs.gain[slots.sources.gaps.T].mT.clamp_min(1e-3)
+        at_guess = flip(pick(guess, slots.sources.gaps.T.clamp_min(0)) / gain).contiguous()
+        offset = offset - flip(at_guess @ slope[:, :, : self.num_gaps]).contiguous()
         own = slope.gather(-1, slots.outputs.T.unsqueeze(1).expand(*slope.shape[:-1], -1))
         identity = torch.eye(own.shape[2], self.num_gaps, dtype=own.dtype, device=own.device)
         self.gap_slope = own.mul_(flip(slots.is_used)).sub_(identity)
         self.gap_target = (slots.anchor - slots.pick(offset)) * slots.is_used
         offset, slope = self._cells(offset), self.batch.pick(slope)
-        variance = self._cells(self._variance + self._variance_from_gaps(links))
+        variance = self._cells(self._variance + self._variance_from_gaps(links, doubt))
         self._stand_ins = self._find_stand_ins(offset, slope, variance)
         value, weight = self._points(variance)
         return _gaussians(
@@ -124,15 +131,16 @@ class Pooled:
             of_z = of_z * is_open.unsqueeze(-1)
         return torch.cat([of_gaps, of_z], 2)
 
-    def _variance_from_gaps(self, links: LinkWeights) -> Tensor:
+    def _variance_from_gaps(self, links: LinkWeights, doubt: Tensor) -> Tensor:
         """What the tangents miss of the gaps' effects: levels are no lines, and the units turn."""
         inputs, curves = self.belgam.inputs, slice(links.num_curves)
         through_units = links.inner.square() @ links.outer.square()
         curvature = links.inner[..., curves].square() @ links.outer[:, curves]
         hidden = inputs.slack + inputs.gain.square() * self._missed[:, inputs.outputs, 0]
-        per_gap = through_units * (TURNING + 0.2 * hidden) + curvature.square() / 4
-        per_gap.addcmul_(links.linear.square(), hidden)
-        return affine(1 - self._slots.sources.known.T[None, :, None], per_gap)
+        of_levels = torch.addcmul(links.linear.square(), through_units, hidden.new_tensor(0.2)) * hidden
+        per_gap = torch.cat([of_levels, TURNING * through_units, curvature.square() * KNOBS.get("curv", 0.25)], 1)
+        is_gap = 1 - self._slots.sources.known.T[None, :, None]
+        return affine(torch.cat([is_gap, doubt, doubt.square()], 1), per_gap)
 
     @torch.no_grad()
     def _find_stand_ins(self, offset: Tensor, slope: Tensor, variance: Tensor) -> list[Tensor]:
@@ -159,6 +167,8 @@ def _gaussians(slope: Tensor, target: Tensor, weight: Tensor, num_flat: int = 0)
     """Given target ≈ unknowns @ ``slope[chain, row or 1, unknown, cell]``, with the precisions
     ``weight``. The unknowns are standard normal, but for the first ``num_flat``."""
     size = slope.shape[2]
+    if slope.detach().abs().max() ** 2 * weight.detach().max() > SINGLE_REACH:
+        slope, target, weight = slope.double(), target.double(), weight.double()
     prior = torch.diag((torch.arange(size, device=slope.device) >= num_flat).to(slope))
     if slope.shape[1] == 1:
         shared = slope.squeeze(1).mT  # [chain, cell, unknown]

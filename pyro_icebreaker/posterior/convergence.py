@@ -11,7 +11,6 @@ from torch import Tensor
 
 from pyro_icebreaker.infer.loop import Chains, Draws, schedule
 from pyro_icebreaker.model.cells import Cells
-from pyro_icebreaker.model.pooling import linearised_decoder
 from pyro_icebreaker.model.priors import KNOBS
 from pyro_icebreaker.posterior.predictive import Predictor
 from pyro_icebreaker.posterior.traces import Traces
@@ -36,49 +35,6 @@ def r_hat(draws: np.ndarray) -> np.ndarray:
         within = scores.var(1, ddof=1).mean(0) + 1e-12
         ratios.append(np.sqrt((half - 1) / half + scores.mean(1).var(0, ddof=1) / within))
     return np.maximum(*ratios)
-
-
-@torch.no_grad()
-def noise_shares(predictor: Predictor) -> Tensor:
-    """``[draw, output]``: the standard deviation that all other outputs leave of each, over its
-    whole one, under the linearised model.
-
-    The model's own noise scales are not identified: a factor that only one column loads on is
-    noise as well, and a column with two levels has no scale at all.
-    """
-    belgam, inputs = predictor.belgam, predictor.belgam.inputs
-    with predictor.running():
-        sites = belgam.globals.values(predictor.position)
-        _, loadings, missed = linearised_decoder(belgam, sites)
-    loadings, noise = loadings.double(), (predictor.noise_scale**2 + missed[..., 0, 0]).double()
-    # y = y @ links + z @ loadings + noise, where only the inputs have links.
-    links = loadings.new_zeros(len(loadings), len(inputs), loadings.shape[2])
-    if len(inputs):
-        weights = belgam.link_weights(sites)
-        steepness = weights.steepness(_typical_inputs(predictor)).mean(1, keepdim=True)
-        tangent = (weights.linear + (weights.inner * steepness) @ weights.outer).double()
-        links, noise = tangent * inputs.gain, noise + (tangent.square() * inputs.slack).sum(1)
-    own = torch.nn.functional.one_hot(inputs.outputs, loadings.shape[2]).to(links)
-    passed_on = torch.linalg.solve(torch.eye(len(own)).to(own) - links @ own.T, links)
-    whole = (loadings + loadings @ own.T @ passed_on).square().sum(1) + noise
-    whole += ((noise @ own.T).unsqueeze(2) * passed_on.square()).sum(1)
-    # Woodbury's identity gives the residuals' precision as 1 / noise - factorsᵀ factors.
-    weighted = loadings / noise.unsqueeze(1)
-    joint = weighted @ loadings.mT + torch.eye(loadings.shape[1]).to(own)
-    factors = torch.linalg.solve_triangular(torch.linalg.cholesky(joint), weighted, upper=False)
-    precision = 1 / noise - factors.square().sum(1)
-    moves = own - links  # How the residuals move with an input.
-    of_inputs = (moves.square() / noise.unsqueeze(1)).sum(2) - (moves @ factors.mT).square().sum(2)
-    precision[:, inputs.outputs] = of_inputs
-    return (precision * whole).rsqrt().float()
-
-
-def _typical_inputs(predictor: Predictor) -> Tensor:
-    """Some flipped inputs with about the covariance of the real ones."""
-    variances, directions = np.linalg.eigh(predictor.belgam.blueprint.wiring.covariance)
-    normal = np.random.default_rng(0).normal(size=(len(variances), 32))
-    half = directions * np.sqrt(variances.clip(0)) @ normal
-    return predictor.codec.tensor(np.hstack([half, -half])[None, :, None])
 
 
 @dataclass(frozen=True)
@@ -128,11 +84,10 @@ class Probe:
         means, spreads = (each[:, rows[some], outputs[some]] for each in (means, spreads))
         by_chain = means.reshape(*shape, -1)
         gaps = by_chain.mean(1).std(0, ddof=1) / np.sqrt((spreads**2).mean(0) + means.var(0))
-        noise = np.zeros((*shape, 0))
-        if predictor.belgam.config.noise_scale is None:
-            noise = noise_shares(predictor).cpu().numpy().reshape(*shape, -1)[..., has_data]
-        of_noise = r_hat(noise) if noise.size and codec.num_outputs > 1 else np.zeros(0)
-        return Mixing(outputs[some], r_hat(by_chain), of_noise, gaps)
+        # A column with levels has no spread of its own.
+        is_own = outputs[some, None] == np.unique(outputs[some][(spreads != 1).any(0)])
+        noise = (np.log(spreads) @ is_own).reshape(*shape, -1)
+        return Mixing(outputs[some], r_hat(by_chain), r_hat(noise) if noise.size else np.zeros(0), gaps)
 
 
 def _predictions(traces: Traces) -> Tensor:
@@ -142,8 +97,10 @@ def _predictions(traces: Traces) -> Tensor:
     has_levels = codec.tensor(np.array([each.column.has_levels for each in codec.likelihoods]))
     has_levels, centre = has_levels[codec.output_columns], codec.bends.knots.mean(1)
     centre[len(codec.scalars) :] = -codec.level_offsets
-    medians = torch.where(has_levels, (mean - centre) / spread, traces.bend.inverse(mean))
-    return torch.stack([medians, torch.where(has_levels, 1.0, spread)]).permute(2, 0, 1, 3)
+    low, high = (traces.bend.inverse(mean + side * spread) for side in (-1, 1))
+    middles = torch.where(has_levels, (mean - centre) / spread, (low + high) / 2)
+    spreads = torch.where(has_levels, 1.0, (high - low).clamp_min(1e-6) / 2)
+    return torch.stack([middles, spreads]).permute(2, 0, 1, 3)
 
 
 def run_until_mixed(

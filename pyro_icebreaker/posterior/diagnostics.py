@@ -80,7 +80,7 @@ def _unexplained(predictor: Predictor, training: Cells) -> np.ndarray:
         for end in (lower, lower + truth.width)
     )
     # The share of the prediction below the cell is uniform if the fit is right.
-    share = start + (stop - start) * np.random.default_rng(0).random(start.shape)
+    share = start + (stop - start) * np.random.default_rng(1).random(start.shape)
     is_scalar = np.arange(codec.num_outputs) < len(codec.scalars)
     counted = probe.is_hidden[:, codec.output_columns] & is_scalar
     counts = counted.sum(0).clip(1)

@@ -12,7 +12,6 @@ from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.model.cells import Cells
 from pyro_icebreaker.model.likelihoods.levels import Levels
 from pyro_icebreaker.posterior.arviz_data import Export, Replicated
-from pyro_icebreaker.posterior.convergence import noise_shares
 from pyro_icebreaker.posterior.densities import log_evidence
 from pyro_icebreaker.posterior.fitted import Fitted
 from pyro_icebreaker.posterior.marginals import Means
@@ -43,18 +42,15 @@ def gather(
     def by_chain(array: np.ndarray) -> np.ndarray:
         return array.reshape(*draws.position.shape[:2], *array.shape[1:]).astype(float)
 
-    noise = None
-    if belgam.config.noise_scale is None:
-        firsts = [predictor.codec.outputs(at)[0] for at in columns]
-        noise = by_chain(_array(noise_shares(predictor))[:, firsts])
+    prediction, noise = _predictions(predictor.with_particles(64), cells, columns)
     likelihood = by_chain(log_evidence(predictor.with_particles(16), training))
     replicates = by_chain(_replicates(predictor, training[checked], columns))
     no_loo = _why_no_loo(fitted)
     return Export(
         rows=list(rows),
         columns=[fitted.names[at] for at in columns],
-        prediction=by_chain(_predictions(predictor, cells, columns)),
-        noise_scale=noise,
+        prediction=by_chain(prediction),
+        noise_scale=by_chain(noise) if belgam.config.noise_scale is None else None,
         weights=_array(belgam.globals.split(draws.position)["weights"]) if weights else None,
         bound=likelihood.sum(-1),
         kinetic_temperature=_array(draws.kinetic_temperature),
@@ -114,27 +110,42 @@ def _columns(fitted: Fitted, names: Iterable[Hashable] | None) -> np.ndarray:
     return np.array([fitted.position(name) for name in names])
 
 
-def _predictions(predictor: Predictor, cells: Cells, columns: np.ndarray) -> np.ndarray:
-    """``[draw, row, column]``: each cell given the rest of its row. That is its mean, or for text
-    the chance of the commonest level."""
-    codec, count = predictor.codec, len(cells)
-    is_asked = columns.repeat(count)[:, None] == np.arange(cells.values.shape[1])
-    variants = cells[np.tile(np.arange(count), len(columns))].without(is_asked)
-    smooth = [at for at in columns if not codec.likelihoods[at].column.has_levels]
-    outputs = np.array([codec.outputs(at)[0] for at in smooth], dtype=int)
-    means = Means(predictor, outputs)
+def _predictions(
+    predictor: Predictor, cells: Cells, columns: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell given the rest of its row: its mean as ``[draw, row, column]``, which for text is
+    the chance of the commonest level, and each column's spread as ``[draw, column]``."""
+    means, spreads = [], []
+    for at in columns:
+        rows = cells.without(np.arange(cells.values.shape[1]) == at)
+        if predictor.codec.likelihoods[at].column.has_levels:
+            mean, variance = _of_levels(predictor, rows, at)
+        else:
+            mean, variance = _of_numbers(predictor, rows, at)
+        means.append(mean.T)
+        spreads.append(np.sqrt(variance.mean(0)))
+    return np.stack(means, -1), np.stack(spreads, -1)
+
+
+def _of_numbers(predictor: Predictor, rows: Cells, at: int) -> tuple[np.ndarray, np.ndarray]:
+    """``[row, draw]``: the mean in original units, and the variance on the latent scale."""
+    output = predictor.codec.outputs(at)
+    means, unbend = Means(predictor, output), predictor.bend.only(output).inverse
 
     def read(traces: Traces) -> Tensor:
-        found = dict(zip(smooth, traces.average(means(traces.location[..., outputs])).unbind(-1), strict=True))
-        for at in set(columns) - set(smooth):
-            found[at] = traces.average(traces.levels(at)) @ codec.tensor(_scores(codec.levels(at)))
-        return torch.stack([found[at] for at in columns]).permute(2, 0, 1)
+        centre, spread = traces.mean[..., output], traces.variance[..., output].sqrt()
+        spread = (unbend(centre + spread) - unbend(centre - spread)) / 2
+        return torch.cat([traces.average(means(traces.location[..., output])), spread**2], -1).transpose(0, 1)
 
-    table = predictor.map_rows(variants, read).reshape(len(columns), count, len(columns), -1)
-    found = table.diagonal(0, 0, 2).swapaxes(0, 1).astype(float)
-    is_smooth = np.isin(columns, smooth)
-    found[..., is_smooth] = found[..., is_smooth] * means.unit + means.centre
-    return found
+    mean, variance = np.moveaxis(predictor.map_rows(rows, read).astype(float), -1, 0)
+    return mean * means.unit + means.centre, variance
+
+
+def _of_levels(predictor: Predictor, rows: Cells, at: int) -> tuple[np.ndarray, np.ndarray]:
+    """The same, where the variance is the chance that two measurements would differ."""
+    chances = predictor.map_rows(rows, lambda traces: traces.average(traces.levels(at)).transpose(0, 1))
+    chances = chances.astype(float)
+    return chances @ _scores(predictor.codec.levels(at)), (1 - (chances**2).sum(-1)).clip(0)
 
 
 def _scores(likelihood: Levels) -> np.ndarray:

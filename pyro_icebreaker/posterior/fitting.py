@@ -74,7 +74,7 @@ def fit_cells(
     num_factors = 0 if found is None else found.num_factors
     cap, config = sizing.most_steps(config), sizing.sized(config, cells.measured, num_factors, max(num_groups, default=0))
     wiring = Wiring.none(codec.num_outputs)
-    if found is not None and config.condition and config.importance_weighted:
+    if found is not None and _has_links(config):
         wiring = wire(codec, training, found, targets, config.link_units or 0)
     group_size = min(codec.num_outputs, sizing.GROUP_FACTORS)
     blueprint = Blueprint(codec, config, SPREADS, wiring, targets, num_groups, group_size)
@@ -89,6 +89,13 @@ def fit_cells(
     draws, mixing = run_until_mixed(chains, predictor_of, Probe(training), cap or 0)
     belgam.config = config.replace(num_steps=chains.num_steps)
     return predictor_of(draws), fit_warnings(predictor_of(draws), training, mixing, cap)
+
+
+def _has_links(config: Config) -> bool:
+    """A decoder that the user chose is the whole model. And unweighted particles need a guide
+    that is the posterior, which the gaps' proposal is not."""
+    is_default = config.decoder is None and config.network == "residual"
+    return config.condition and config.importance_weighted and is_default
 
 
 def _without_repeats(cells: Cells, schema: Schema, groups: GroupIds) -> Cells:

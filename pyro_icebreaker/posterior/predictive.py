@@ -36,6 +36,7 @@ NUM_ROUNDS = KNOBS.get("prounds", 2)  # Of the gaps' proposal. New rows can have
 SMALL_CHUNK, LARGE_CHUNK = 2**20, 2**24
 DRAWN_SCALE = 1e-3  # What is left of the noise once a cell is drawn.
 TINY = 1e-7
+NUM_SETS = 17  # Of particles, which the rows take in turn if all draws share them.
 
 
 @dataclass(frozen=True)
@@ -115,17 +116,20 @@ class Predictor:
         # The same for all rows, so that a row's result does not depend on its neighbours.
         generator, count = torch.Generator().manual_seed(0), self.num_particles
         draw = partial(balanced_noise, count, self.belgam.latent_dim, generator)
-        num_draws = 1 if self.same_particles else len(self)
+        num_draws = NUM_SETS if self.same_particles else len(self)
         for_z = torch.stack([draw() for _ in range(num_draws)])
         size = len(self.codec.categoricals) + len(self.belgam.inputs)
         for_gaps = _stratified(num_draws, count, size, generator)
         noise = torch.cat([for_z.mT, for_gaps.mT], 1).to(self.codec.device)
-        return noise.mT[:, None].expand(len(self), -1, -1, -1)
+        return noise.mT
 
     def _noise(self, batch: Batch, generator: torch.Generator | None) -> Tensor:
         size = self.belgam.noise_size(batch)
+        if generator is None and self.same_particles:
+            by_row = flip(self._shared_noise[batch.rows % NUM_SETS, :, :size]).contiguous()
+            return flip(by_row).expand(len(self), -1, -1, -1)
         if generator is None:
-            return self._shared_noise[..., :size]
+            return self._shared_noise[:, None, :, :size]
         shape = (len(self), size, self.num_particles, len(batch))
         normal = torch.randn(shape, generator=generator, dtype=torch.float32)
         return flip(normal).to(self.codec.device)

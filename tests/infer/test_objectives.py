@@ -20,17 +20,17 @@ def setup(linear_gaussian, miss):
     table = pd.DataFrame(values, columns=linear_gaussian.rows().columns)
     table = table.mask(np.eye(6, 4, dtype=bool))
     posterior = linear_gaussian.build(np.zeros((CHAINS, 4)))
-    (stage,) = fitted_of(posterior).stages
-    belgam, encoder = stage.belgam, stage.encoder.clone()
+    fitted = fitted_of(posterior).predictor
+    belgam, encoder = fitted.belgam, fitted.encoder.clone()
     encoder[:, -4:] = miss
     generator = torch.Generator().manual_seed(0)
 
     def guide(batch):
         noise = torch.randn(CHAINS, len(batch), 8, 2, generator=generator)
-        stage.guide.program(batch, belgam, stage.position, encoder, 8, noise)
+        fitted.guide.program(batch, belgam, fitted.position, encoder, noise)
 
     model = partial(belgam.model, num_chains=CHAINS, num_particles=8)
-    return table, posterior.encode(table), model, guide, stage.position[0]
+    return table, posterior.encode(table), model, guide, fitted.position[0]
 
 
 def evidence(table, covariance):

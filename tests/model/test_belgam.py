@@ -8,7 +8,7 @@ from pyro import poutine
 from pyro.infer import Trace_ELBO
 
 import pyro_icebreaker as ib
-from pyro_icebreaker.infer.loop import run_chains
+from pyro_icebreaker.infer.loop import Chains
 from pyro_icebreaker.model import codec
 from pyro_icebreaker.posterior.posterior import fitted_of
 
@@ -21,9 +21,10 @@ def test_what_lies_under_the_mask_changes_nothing(mixed, config):
     noise = 50 * torch.rand(clean.mask.shape, generator=torch.Generator().manual_seed(0))
     fields = ("lower", "width", "value", "slack")
     dirty = replace(clean, **{f: torch.where(clean.mask, getattr(clean, f), noise) for f in fields})
-    (stage,) = fitted_of(posterior).stages
+    fitted = fitted_of(posterior).predictor
     first, second = (
-        run_chains(stage.belgam, stage.guide, batch, seed=0) for batch in (clean, dirty)
+        Chains(fitted.belgam, fitted.guide, batch, seed=0).run(range(4, 8))
+        for batch in (clean, dirty)
     )
     assert torch.equal(first.position, second.position)
     assert torch.equal(first.encoder, second.encoder)
@@ -42,7 +43,7 @@ def test_model_and_guide_are_ordinary_pyro_programs(mixed):
     with poutine.seed(rng_seed=0):
         assert np.isfinite(Trace_ELBO().loss(posterior.model, posterior.guide, batch))
         trace = poutine.trace(poutine.uncondition(posterior.model)).get_trace(batch)
-    assert trace.nodes["cells"]["value"].shape == (32, 3, 16, 6)
+    assert trace.nodes["cells"]["value"].shape == (32, 3, 4, 6)
     assert trace.nodes["categories"]["value"].max() == 2
 
 

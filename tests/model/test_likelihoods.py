@@ -28,11 +28,11 @@ def test_gradients_match_finite_differences(family):
 
 
 def test_categories_are_one_softmax_per_column():
-    logits = torch.tensor([[0.1, 2.0, -1.0, 0.5, 0.0, 1.0, 3.0]])
+    logits = torch.tensor([0.1, 2.0, -1.0, 0.5, 0.0, 1.0, 3.0])
     membership = torch.tensor([[1.0, 0.0]] * 3 + [[0.0, 1.0]] * 4)
-    expected = [logits[0, :3].log_softmax(0)[2], logits[0, 3:].log_softmax(0)[1]]
-    found = Categories(logits, membership).log_prob(torch.tensor([2, 1]))
-    np.testing.assert_allclose(found[0], expected, atol=1e-6)
+    expected = [logits[:3].log_softmax(0)[2], logits[3:].log_softmax(0)[1]]
+    found = Categories(logits[None, None], membership).log_prob(torch.tensor([[[2, 1]]]))
+    np.testing.assert_allclose(found[0, 0], expected, atol=1e-6)
 
 
 def test_proposal_is_the_gaussian_it_claims_to_be():
@@ -43,7 +43,7 @@ def test_proposal_is_the_gaussian_it_claims_to_be():
         root = (0.3 * torch.randn(1, 1, 3, 3, generator=generator)).tril(-1) + 0.7 * torch.eye(3)
         factor = (log_scale.exp().mT * root)[0, 0]
         exact = torch.distributions.MultivariateNormal((loc @ root).flatten(), factor.T @ factor)
-        return Proposal(loc, log_scale, root, 5, torch.randn(5, 3, generator=generator)), exact
+        return Proposal(loc, log_scale, root, torch.randn(1, 1, 5, 3, generator=generator)), exact
 
     (ours, exact), (other, other_exact) = pair(), pair()
     z = ours.rsample()

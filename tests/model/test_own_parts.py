@@ -10,7 +10,6 @@ from pyro.infer import MCMC, NUTS
 from scipy.special import expit, logit
 
 import pyro_icebreaker as ib
-from pyro_icebreaker.posterior.posterior import fitted_of
 
 QUICK = ib.Config(num_steps=20, num_draws=8)
 
@@ -144,7 +143,7 @@ def test_the_posterior_is_as_wide_as_nuts_finds_it():
     linear = {"network": "mlp", "hidden_sizes": (), "latent_dim": 1, "warp": False}
     config = ib.Config(noise="normal", noise_scale=0.5, num_steps=700, num_draws=400, **linear)
     posterior = ib.fit(pd.DataFrame(values), schema=declared, config=config)
-    assert fitted_of(posterior).stages[0].belgam.config.temperature == 1
+    assert posterior.config.temperature == 1
 
     def model():
         loadings, bias = pyro.sample("weights", dist.Normal(0, 1).expand([2, 3]).to_event(2))

@@ -66,7 +66,7 @@ def test_a_custom_prior_is_used():
 
 def test_the_pool_keeps_the_last_draws_of_each_chain():
     config = ib.Config.paper(num_epochs=12, num_chains=2, num_draws=6)
-    draws = fitted_of(ib.fit(correlated(10), config=config)).stages[0].draws
+    draws = fitted_of(ib.fit(correlated(10), config=config)).predictor.draws
     assert draws.position.shape[:2] == draws.encoder.shape[:2] == (2, 3)
     assert len(draws.position.flatten(0, 1).unique(dim=0)) == 6
 

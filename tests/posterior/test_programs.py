@@ -28,7 +28,7 @@ def predictive(posterior, table, parallel):
 @pytest.mark.parametrize("parallel", [False, True])
 def test_predictive_draws_the_exact_conditional_even_from_a_poor_guide(linear_gaussian, parallel):
     posterior = linear_gaussian.build(np.zeros((24, 4)))
-    fitted_of(posterior).stages[0].draws.encoder[..., -4:] = 0.4
+    fitted_of(posterior).predictor.draws.encoder[..., -4:] = 0.4
     table = linear_gaussian.rows([1.5, np.nan, np.nan, np.nan])
     draws = pd.concat(predictive(posterior, table, parallel))
     assert len(draws) == 12 * 24 * 8 and (draws["a"] == 1.5).all()

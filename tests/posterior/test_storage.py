@@ -36,7 +36,7 @@ def test_version_1_files_still_give_their_answers(name):
 
 def test_a_saved_model_keeps_its_prior_when_the_default_changes(mixed, tmp_path, monkeypatch):
     mixed.posterior.save(tmp_path / "model")
-    monkeypatch.setattr(fitting, "MEASUREMENTS", Spreads(linear=2.0, noise_floor=1.0))
+    monkeypatch.setattr(fitting, "SPREADS", Spreads(linear=2.0, noise_floor=1.0))
     rows = mixed.table.head(9)
     assert ib.load(tmp_path / "model").impute(rows).equals(mixed.posterior.impute(rows))
 

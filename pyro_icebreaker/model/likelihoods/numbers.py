@@ -66,7 +66,8 @@ class Real(Likelihood):
         warp = learn_warp(values, censor, self.bounds, self.straight and self.keeps_linear)
         if len(values) and not self.straight:
             (low, high), tame = warp.body, without_wild(values)
-            self.is_flat = bool(low == high)
+            if low == high:
+                self.is_flat, self.mean_range = True, (self.floor if self.floor > -np.inf and not self.keeps_linear else low, high)
             self.trusted = (
                 low if values.min() < min(low, tame.min()) else -np.inf,
                 high if values.max() > max(high, tame.max()) else np.inf,
