@@ -19,6 +19,7 @@ FADE = KNOBS.get("fade", (0.4, 0.7))
 MOST_FACTORS, MOST_OUTPUTS = 40, 200  # Of the products that are tried, and of what they predict.
 COLLINEAR = 0.03  # A direction with less variance than this is lost among standardised inputs.
 MAX_CONTRASTS = 32
+CONTRAST_FADE = (0.9, 1.0)  # Shares of rows that know a contrast, whose gaps are hard to draw.
 ROUNDING = 1e-9  # A variance that single precision cannot tell from none.
 
 
@@ -134,7 +135,6 @@ def _contrasts(values: np.ndarray, mask: np.ndarray, is_plain: np.ndarray) -> np
     kept = np.flatnonzero(fading)[:MAX_CONTRASTS]
     contrasts = np.zeros((len(is_plain), len(kept)))
     contrasts[plain] = np.triu(np.linalg.inv(root).T)[:, kept] * fading[kept]
-    # Like any input, a contrast fades out with the share of the rows that know it.
     main_parts = np.abs(contrasts) > 0.1 * np.abs(contrasts).max(0)
-    strength = np.interp(1 - (~mask @ main_parts).mean(0), FADE, (0, 1))
+    strength = np.interp(1 - (~mask @ main_parts).mean(0), CONTRAST_FADE, (0, 1))
     return (contrasts * strength)[:, strength > 0]

@@ -14,6 +14,11 @@ from pyro_icebreaker.model.strides import flip
 LOGISTIC_SD = math.pi / math.sqrt(3)
 
 
+def _normal_cdf(standard: Tensor) -> Tensor:
+    """In single precision, torch's own is 0 below -5.4."""
+    return torch.special.erfc(standard / -math.sqrt(2)) / 2
+
+
 class _LogSigmoidProduct(torch.autograd.Function):
     """log(σ(x) σ(span - x)). It is the hottest line of a fit, and this takes a third of the time
     of two ``logsigmoid`` calls. The value stops falling at -85; the gradient stays exact."""
@@ -41,7 +46,7 @@ class Noise:
     def cdf(self, standard: Tensor) -> Tensor:
         if self.family == "logistic":
             return (standard * LOGISTIC_SD).sigmoid_()
-        return torch.special.ndtr(standard)
+        return _normal_cdf(standard)
 
     def icdf(self, share: Tensor) -> Tensor:
         if self.family == "logistic":
@@ -57,7 +62,7 @@ class Noise:
     def from_normal(self, normal: Tensor) -> Tensor:
         """The noise at the same quantile as a standard normal value."""
         if self.family == "logistic":
-            return self.icdf(torch.special.ndtr(-normal.abs())).copysign(normal)
+            return self.icdf(_normal_cdf(-normal.abs())).copysign(normal)
         return normal
 
     def within(self, lower: Tensor, upper: Tensor, uniform: Tensor) -> tuple[Tensor, Tensor]:

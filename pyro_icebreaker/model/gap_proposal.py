@@ -20,11 +20,13 @@ class ProposedGaps(FullyBatched, Delta):
 
     Attributes:
         drawn: The values. They, and all else here, are flipped.
+        on_tangent: What they were under the linearised model, less their anchors.
         own_noise: The part of a value that nothing before it explains.
         own_scale: That part's standard deviation.
     """
 
-    def __init__(self, drawn: Drawn, log_density: Tensor, own_noise: Tensor, own_scale: Tensor):
+    def __init__(self, drawn: Drawn, log_density: Tensor, on_tangent: Tensor, own_noise: Tensor, own_scale: Tensor) -> None:
+        self.on_tangent = on_tangent
         self.drawn, self.own_noise, self.own_scale = drawn, own_noise, own_scale
         super().__init__(drawn.packed, flip(log_density), event_dim=1, validate_args=False)
 
@@ -73,10 +75,13 @@ def propose_gaps(
                 levels = flip(categories.icdf(flip(torch.special.ndtr(for_levels))))
                 log_density = slots.log_levels(categories, levels)
             drawn = Drawn(latents, levels)
+        on_tangent = linear - slots.anchor
+        if slots.limit is not None:
+            on_tangent = on_tangent + times(own - noise, root)
         each = belgam.noise.log_density(own) - own_scale.log() - log_mass
         log_density = log_density + (each * slots.is_used).sum(1, keepdim=True)
         if slots.limit is not None:  # A censored value keeps its distance from the limit.
             with torch.set_grad_enabled(slots.limit.requires_grad):
                 moves = (slots.limit - slots.limit.detach()) * slots.side.abs()
                 drawn = Drawn(drawn.latents + moves, drawn.levels)
-    return ProposedGaps(drawn, log_density, own * own_scale, own_scale)
+    return ProposedGaps(drawn, log_density, on_tangent, own * own_scale, own_scale)

@@ -30,6 +30,18 @@ class Gaussians:
     def mean(self) -> Tensor:
         return times(self.loc, self.root)
 
+    @cached_property
+    def log_volume(self) -> Tensor:
+        """The log of the root's determinant, ``[chain, 1, 1, row]``."""
+        return self.root.diagonal(0, 1, 2).log().sum(-1)[:, None, None]
+
+    def noise_of_last(self, point: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """The noise that gives a ``point`` its last ``count`` entries if the others are known, and
+        the log volume of that Gaussian."""
+        lines, pull = self._precision[:, :, -count:], self._pull[:, -count:]
+        given = Gaussians(lines[:, -count:], times(point.to(lines), lines) - pull)
+        return given.loc, given.log_volume
+
     def followed(self, draws: Tensor) -> tuple[Tensor, Tensor]:
         """Zeros with gradients: how the ``draws`` move when the precision and the pull do, and
         the log of how their volume changes, ``[chain, 1, 1, row]``."""

@@ -64,22 +64,27 @@ class Pooled:
             self.gaussians = _gaussians(slope, value - offset, weight)
 
     def of_z_given(self, drawn: Drawn) -> Gaussians:
-        """z's posterior once the gaps are filled, particle by particle, with its gradients."""
+        """z's posterior once the gaps are filled, particle by particle, with its gradients.
+        A gap is now one more exact cell."""
         offset, slots = self._shifted(self.belgam.shift_given(self.sites, self.batch, drawn)), self._slots
+        value, weight = self._points(self._cells(self._variance))
         if self.batch.index is not None:
-            return self._of_z_given_slots(offset, drawn)
-        value, weight = self._points(self._variance)
-        index = slots.outputs.unsqueeze(1)
-        # A gap is now one more exact cell. A censored cell is among them, in place of its limit.
+            value = value - self._cells(offset)
+            return _gaussians(
+                torch.cat([self._slope_of_cells(), self.gap_slope[:, :, self.num_gaps :]], -1),
+                torch.cat([value, drawn.latents - slots.pick(offset)], 1),
+                torch.cat([weight, slots.scale**-2], 1),
+            )
+        # Rows that have a place for every output can share their slopes.
+        index, gaps = slots.outputs.unsqueeze(1), drawn.latents * slots.is_used
         is_gap = torch.zeros_like(weight[0]).scatter_add_(0, index, slots.is_used)
-        gaps = (drawn.latents * slots.is_used)
         value = (value * (1 - is_gap)).expand_as(offset).scatter_add(1, index.expand_as(gaps), gaps)
         weight = torch.lerp(weight, self._variance.reciprocal(), is_gap)
         return _gaussians(self._slope_of_cells(), value - offset, weight)
 
-    def _of_z_given_slots(self, offset: Tensor, drawn: Drawn) -> Gaussians:
-        value, weight = self._points(self._cells(self._variance))
-        return _gaussians(self._slope_of_cells(), value - self._cells(offset), weight)
+    @property
+    def is_linear_in_z(self) -> bool:
+        return bool(self._missed.max() < 1e-8)
 
     def _shifted(self, shift: Tensor | None) -> Tensor:
         return self._offset if shift is None else self._offset + flip(shift)

@@ -53,11 +53,9 @@ class Proposal(FullyBatched):
             return flip(times(z, self.root.permute(0, 2, 3, 1))).unsqueeze(-2)
         return (flip(z) if self.root is None else flip(z) @ self.root).unsqueeze(-2)
 
-    def follow(self, moves: Tensor, log_volume: Tensor) -> None:
-        """Let the draw have the gradients that :meth:`Gaussians.followed` gives."""
-        assert self.draw is not None
-        self.draw = flip(flip(self.draw.squeeze(-2)) + moves).unsqueeze(-2)
-        self._extra = self._extra - log_volume
+    def move(self, draw: Tensor, log_volume: Tensor) -> None:
+        """Replace the draw by its flipped image under a map that stretches by ``log_volume``."""
+        self.draw, self._extra = flip(draw).unsqueeze(-2), self._extra - log_volume
 
     def rsample(self, sample_shape: Any = ()) -> Tensor:
         if self.draw is not None and not sample_shape:

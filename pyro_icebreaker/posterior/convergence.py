@@ -1,6 +1,7 @@
 """Running the chains until they agree, on quantities that mean the same in all of them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 from pyro_icebreaker.infer.loop import Chains, Draws, schedule
 from pyro_icebreaker.model.cells import Cells
 from pyro_icebreaker.model.priors import KNOBS
+from pyro_icebreaker.posterior.densities import log_evidence
 from pyro_icebreaker.posterior.predictive import Predictor
 from pyro_icebreaker.posterior.traces import Traces
 from pyro_icebreaker.progress import progress
@@ -20,7 +22,12 @@ from pyro_icebreaker.progress import progress
 # customary 1.1, since a run that stops on these very figures has been lucky with them.
 SHARE, LIMIT = 0.95, 1.07
 GROWTH = 1.4  # How much longer a run is at each look.
-NUM_ROWS, NUM_CELLS = 16, 2**11  # Probed rows at most, and their cells.
+NUM_ROWS, USUAL_COLUMNS = 32, 32  # Rows that are predicted, and the width past which fewer are.
+MOST_CELLS, MOST_LEVELS = 512, 32  # Predictions of numbers, and of levels.
+ROWS_PER_PARTICLE = 50
+
+# The ``columns[cell]`` of some cells, and their ``means`` and ``spreads`` as ``[draw, cell]``.
+Predicted = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def r_hat(draws: np.ndarray) -> np.ndarray:
@@ -28,7 +35,7 @@ def r_hat(draws: np.ndarray) -> np.ndarray:
     centre's and the spread's (Vehtari, Gelman, Simpson, Carpenter and Bürkner 2021)."""
     half = draws.shape[1] // 2
     halves = np.concatenate([draws[:, :half], draws[:, -half:]])
-    pooled, ratios = halves.reshape(-1, draws.shape[2]), []
+    pooled, ratios = np.concatenate(halves), []
     for values in (pooled, np.abs(pooled - np.median(pooled, 0))):
         scores = ndtri((rankdata(values, axis=0) - 3 / 8) / (len(values) + 1 / 4))
         scores = scores.reshape(halves.shape)
@@ -42,12 +49,12 @@ class Mixing:
     """How well the chains agree on the predictions of some cells, and on the noise.
 
     Attributes:
-        outputs: ``[prediction]``, whose each is.
-        of_predictions, of_noise: R-hats, ``[prediction]`` and ``[output]``.
+        columns: ``[prediction]``, whose each is.
+        of_predictions, of_noise: R-hats, ``[prediction]`` and ``[column of numbers]``.
         gaps: ``[prediction]``, the chains' standard deviation over the predictive one.
     """
 
-    outputs: np.ndarray
+    columns: np.ndarray
     of_predictions: np.ndarray
     of_noise: np.ndarray
     gaps: np.ndarray
@@ -56,73 +63,90 @@ class Mixing:
     def r_hat(self) -> float:
         """The figure that must be under ``LIMIT``."""
         parts = (self.of_predictions, self.of_noise)
-        return max(float(np.quantile(each, SHARE)) for each in parts if len(each))
+        return max((float(np.quantile(each, SHARE)) for each in parts if len(each)), default=1.0)
 
 
-class Probe:
-    """Fitted rows that each have one measured cell hidden. Their gaps are predicted too."""
-
-    def __init__(self, training: Cells, most: int = NUM_ROWS) -> None:
-        rng, measured = np.random.default_rng(0), training.measured
-        count = min(len(training), most, max(8, most * NUM_CELLS // NUM_ROWS // measured.shape[1]))
-        self.whole = training[np.linspace(0, len(training) - 1, count).astype(int)]
-        hidden = (self.whole.measured * rng.random(self.whole.values.shape)).argmax(1)
-        self.is_hidden = hidden[:, None] == np.arange(measured.shape[1])
-        self.cells = self.whole.without(self.is_hidden)
-
-    def mixing(self, predictor: Predictor) -> Mixing | None:
-        """``None`` if the draws are too few to tell."""
-        codec, shape = predictor.codec, predictor.draws.position.shape[:2]
-        if shape[0] < 2 or shape[1] < 8:
-            return None
-        # Particle noise that differs from draw to draw would pass for good mixing.
-        steady = replace(predictor.with_particles(KNOBS.get('pp', 48)), same_particles=True)
-        means, spreads = steady.map_rows(self.cells, _predictions).transpose(1, 2, 0, 3)
-        has_data = codec.has_data[codec.output_columns]
-        rows, outputs = np.nonzero(~self.cells.measured[:, codec.output_columns] & has_data)
-        some = np.linspace(0, len(rows) - 1, min(len(rows), NUM_CELLS // 4)).astype(int)
-        means, spreads = (each[:, rows[some], outputs[some]] for each in (means, spreads))
-        by_chain = means.reshape(*shape, -1)
-        gaps = by_chain.mean(1).std(0, ddof=1) / np.sqrt((spreads**2).mean(0) + means.var(0))
-        # A column with levels has no spread of its own.
-        is_own = outputs[some, None] == np.unique(outputs[some][(spreads != 1).any(0)])
-        noise = (np.log(spreads) @ is_own).reshape(*shape, -1)
-        return Mixing(outputs[some], r_hat(by_chain), r_hat(noise) if noise.size else np.zeros(0), gaps)
+def steady_particles(num_rows: int, least: int) -> int:
+    """The particles' noise would pass for good mixing, so it must shrink as the posterior does."""
+    return int(np.clip(num_rows // ROWS_PER_PARTICLE, least, 3 * least))
 
 
-def _predictions(traces: Traces) -> Tensor:
-    """``[row, 2, draw, output]``: each draw's predictive median and spread on the shared latent
-    scale. For a column with levels, which has no such scale, in units of that spread."""
-    codec, mean, spread = traces.codec, traces.mean, traces.variance.sqrt()
-    has_levels = codec.tensor(np.array([each.column.has_levels for each in codec.likelihoods]))
-    has_levels, centre = has_levels[codec.output_columns], codec.bends.knots.mean(1)
-    centre[len(codec.scalars) :] = -codec.level_offsets
-    low, high = (traces.bend.inverse(mean + side * spread) for side in (-1, 1))
-    middles = torch.where(has_levels, (mean - centre) / spread, (low + high) / 2)
-    spreads = torch.where(has_levels, 1.0, (high - low).clamp_min(1e-6) / 2)
-    return torch.stack([middles, spreads]).permute(2, 0, 1, 3)
+def some_hidden(training: Cells, most: int) -> tuple[Cells, np.ndarray]:
+    """Evenly spaced rows, and ``[row, column]`` that marks one measured cell of each."""
+    count = min(len(training), most, max(8, most * USUAL_COLUMNS // training.values.shape[1]))
+    rows = training[np.linspace(0, len(training) - 1, count).astype(int)]
+    hidden = (rows.measured * np.random.default_rng(0).random(rows.values.shape)).argmax(1)
+    return rows, hidden[:, None] == np.arange(rows.values.shape[1])
+
+
+def mixing_of(predictor: Predictor, training: Cells) -> Mixing | None:
+    """``None`` if the draws are too few to tell."""
+    shape = predictor.draws.position.shape[:2]
+    if shape[0] < 2 or shape[1] < 8:
+        return None
+    predictor = predictor.with_particles(steady_particles(len(training), least=16))
+    has_levels = np.array([each.column.has_levels for each in predictor.codec.likelihoods])
+    has_data = predictor.codec.has_data
+    numbers = _of_numbers(predictor, training, has_data & ~has_levels)
+    levels = _of_levels(predictor, training, has_data & has_levels)
+    columns, means, spreads = (np.concatenate(pair, -1) for pair in zip(numbers, levels, strict=True))
+    by_chain = means.reshape(*shape, -1)
+    gaps = by_chain.mean(1).std(0, ddof=1) / np.sqrt((spreads**2).mean(0) + means.var(0) + 1e-12)
+    noise = np.log(numbers[2]) @ (numbers[0][:, None] == np.unique(numbers[0]))
+    return Mixing(columns, r_hat(by_chain), r_hat(noise.reshape(*shape, noise.shape[1])), gaps)
+
+
+def _of_numbers(predictor: Predictor, training: Cells, is_wanted: np.ndarray) -> Predicted:
+    """Of the gaps in a few rows, on the likelihoods' latent scale, which all draws share."""
+    whole, is_hidden = some_hidden(training, NUM_ROWS)
+    rows, columns = np.nonzero((is_hidden | ~whole.measured) & is_wanted)
+    if not len(rows):
+        return columns, *np.zeros((2, len(predictor), 0))
+
+    def ends(traces: Traces) -> Tensor:
+        spread = traces.variance.sqrt()
+        return torch.stack([traces.bend.inverse(traces.mean + spread * side) for side in (-1, 1)]).permute(2, 0, 1, 3)
+
+    some = np.linspace(0, len(rows) - 1, min(len(rows), MOST_CELLS)).astype(int)
+    outputs = predictor.codec.scalars.searchsorted(columns[some])
+    low, high = predictor.map_rows(whole.without(is_hidden), ends)[rows[some], :, :, outputs].transpose(1, 2, 0)
+    return columns[some], (low + high) / 2, (high - low).clip(1e-6) / 2
+
+
+def _of_levels(predictor: Predictor, training: Cells, is_wanted: np.ndarray) -> Predicted:
+    """The chance of a measured level given the rest of its row, p(row) / p(row without it).
+    Unlike a latent value's moments, that is the same wherever the likelihood is."""
+    wanted = np.flatnonzero(is_wanted)
+    if not len(wanted):
+        return wanted, *np.zeros((2, len(predictor), 0))
+    rng, count = np.random.default_rng(0), min(MOST_LEVELS, 8 * len(wanted))
+    columns = np.resize(rng.permutation(wanted), count)
+    whole = training[np.array([rng.choice(np.flatnonzero(training.measured[:, at])) for at in columns])]
+    rest = whole.without(columns[:, None] == np.arange(len(is_wanted)))
+    chances = np.exp(log_evidence(predictor, whole) - log_evidence(predictor, rest))
+    return columns, chances, np.sqrt((chances * (1 - chances)).clip(1e-3))
 
 
 def run_until_mixed(
-    chains: Chains, predictor_of: "type[Predictor] | object", probe: Probe, most_steps: int
+    chains: Chains, judge: Callable[[Draws], Mixing | None], most_steps: int
 ) -> tuple[Draws, Mixing | None]:
     """Run the configured steps, and then go on for as long as the chains disagree, to at most
     ``most_steps``. The burn-in stays the same share of the run."""
-    config = chains.config
-    steps = schedule(config, chains.num_rows)
+    burn_in, steps = chains.config.burn_in, schedule(chains.config, chains.num_rows)
     with progress(max(most_steps, steps[-1] + 1), "Fitting") as bar:
         pool, kept = chains.run(steps, bar.update), np.array(steps)
         while True:
-            is_settled = kept >= min(config.burn_in * chains.num_steps, kept[-1])
-            chosen = np.flatnonzero(is_settled)
-            chosen = chosen[np.linspace(0, len(chosen) - 1, min(len(chosen), len(steps))).astype(int)]
+            settled = np.flatnonzero(kept >= min(burn_in * chains.num_steps, kept[-1]))
+            spaced = np.linspace(0, len(settled) - 1, min(len(settled), len(steps)))
+            chosen = settled[spaced.astype(int)]
             draws = pool.only(chosen)
-            mixing = probe.mixing(predictor_of(draws))  # type: ignore[operator]
+            mixing = judge(draws)
             if KNOBS.get("v"):
-                print(chains.num_steps, mixing and [float(np.quantile(e, SHARE).round(2)) for e in (mixing.of_predictions, mixing.of_noise)], end="; ")
+                print(chains.num_steps, mixing and [float(np.quantile(e, SHARE).round(2)) for e in (mixing.of_predictions, mixing.of_noise) if len(e)], end="; ")
             if mixing is None or mixing.r_hat <= LIMIT or chains.num_steps >= most_steps:
                 return draws, mixing
-            stop = min(math.ceil(GROWTH * chains.num_steps), most_steps)
-            thinning = max(1, int(stop * (1 - config.burn_in)) // len(steps))
+            stop = math.ceil(GROWTH * chains.num_steps)
+            stop = most_steps if stop > 0.9 * most_steps else stop
+            thinning = max(1, int(stop * (1 - burn_in)) // len(steps))
             more = range(stop - 1, chains.num_steps - 1, -thinning)[::-1]
             pool, kept = draws.joined(chains.run(more, bar.update)), np.append(kept[chosen], more)

@@ -5,7 +5,7 @@ import torch
 from torch.special import ndtr
 
 from pyro_icebreaker.model.cells import Cells
-from pyro_icebreaker.posterior.convergence import SHARE, Mixing, Probe
+from pyro_icebreaker.posterior.convergence import SHARE, Mixing, some_hidden
 from pyro_icebreaker.posterior.predictive import Predictor
 from pyro_icebreaker.posterior.traces import Traces
 from pyro_icebreaker.tables.cells import listed
@@ -49,32 +49,32 @@ def fit_warnings(
 
 def _names(predictor: Predictor, is_bad: np.ndarray) -> list:
     codec = predictor.codec
-    return [codec.names[at] for at in np.unique(codec.output_columns[is_bad]) if codec.has_data[at]]
+    return [codec.names[at] for at in np.flatnonzero(is_bad & codec.has_data)]
 
 
 def _unmixed(predictor: Predictor, mixing: Mixing) -> np.ndarray:
-    """``[output]``: whether the chains differ beyond their own noise, and by enough to matter."""
-    is_bad = np.zeros(predictor.codec.num_outputs, dtype=bool)
-    for output in np.unique(mixing.outputs):
-        own = mixing.outputs == output
+    """``[column]``: whether the chains differ beyond their own noise, and by enough to matter."""
+    is_bad = np.zeros(len(predictor.codec.names), dtype=bool)
+    for column in np.unique(mixing.columns):
+        own = mixing.columns == column
         is_apart = np.median(mixing.of_predictions[own]) > GROSS_R_HAT
-        is_bad[output] = is_apart and np.sqrt(np.mean(mixing.gaps[own] ** 2)) > GROSS_GAP
+        is_bad[column] = is_apart and np.sqrt(np.mean(mixing.gaps[own] ** 2)) > GROSS_GAP
     return is_bad
 
 
 def _unexplained(predictor: Predictor, training: Cells) -> np.ndarray:
-    """``[output]``: whether hidden cells lie off their predictions, or far outside their
+    """``[column]``: whether hidden cells lie off their predictions, or far outside their
     intervals."""
-    codec, probe = predictor.codec, Probe(training, NUM_CHECKED_ROWS)
+    codec, (whole, is_hidden) = predictor.codec, some_hidden(training, NUM_CHECKED_ROWS)
     predictor = predictor.thinned(16).with_particles(16)
-    truth = codec.encode(probe.whole, dense=True)
+    truth = codec.encode(whole, dense=True)
     lower, is_own = truth.lower, np.isin(np.arange(codec.num_outputs), codec.own_outputs)
     lower = torch.where(codec.tensor(is_own), truth.value, lower)
 
     def moments(traces: Traces) -> torch.Tensor:
         return torch.stack([traces.mean, traces.variance.sqrt()]).permute(2, 0, 1, 3)
 
-    mean, spread = codec.tensor(predictor.map_rows(probe.cells, moments)).permute(1, 2, 0, 3)
+    mean, spread = codec.tensor(predictor.map_rows(whole.without(is_hidden), moments)).permute(1, 2, 0, 3)
     start, stop = (
         ndtr((predictor.bend(end[None]) - mean) / spread).mean(0).cpu().numpy()
         for end in (lower, lower + truth.width)
@@ -82,10 +82,11 @@ def _unexplained(predictor: Predictor, training: Cells) -> np.ndarray:
     # The share of the prediction below the cell is uniform if the fit is right.
     share = start + (stop - start) * np.random.default_rng(1).random(start.shape)
     is_scalar = np.arange(codec.num_outputs) < len(codec.scalars)
-    counted = probe.is_hidden[:, codec.output_columns] & is_scalar
+    counted = is_hidden[:, codec.output_columns] & is_scalar
     counts = counted.sum(0).clip(1)
     bias = ((share - 0.5) * counted).sum(0) * np.sqrt(12 / counts)
     is_outside = (np.abs(share - 0.5) > 0.475) & counted
     excess = (is_outside.sum(0) - 0.1 * counts - 1) / np.sqrt(0.09 * counts)
     pooled = (is_outside.sum() - 0.1 * counted.sum() - 1) / np.sqrt(0.09 * counted.sum() + 1e-9)
-    return (np.abs(bias) > MAX_Z) | (excess > MAX_Z) | (is_outside.any(0) & (pooled > MAX_Z))
+    is_bad = (np.abs(bias) > MAX_Z) | (excess > MAX_Z) | (is_outside.any(0) & (pooled > MAX_Z))
+    return np.isin(np.arange(len(codec.names)), codec.output_columns[is_bad])

@@ -6,12 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import torch
+from scipy.special import softmax
 from torch import Tensor
 
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.model.cells import Cells
 from pyro_icebreaker.model.likelihoods.levels import Levels
 from pyro_icebreaker.posterior.arviz_data import Export, Replicated
+from pyro_icebreaker.posterior.convergence import steady_particles
 from pyro_icebreaker.posterior.densities import log_evidence
 from pyro_icebreaker.posterior.fitted import Fitted
 from pyro_icebreaker.posterior.marginals import Means
@@ -31,7 +33,7 @@ def gather(
     weights: bool,
 ) -> Export:
     """``table`` holds the rows to predict, by default some of the fitted rows."""
-    training, row_ids, predictor = fitted.training, fitted.row_ids, _steady(fitted)
+    training, row_ids, predictor = fitted.training, fitted.row_ids, _thinned(fitted)
     belgam, draws = predictor.belgam, predictor.draws
     columns = _columns(fitted, names)
     telling = np.flatnonzero(training.measured[:, columns].any(1))
@@ -42,8 +44,10 @@ def gather(
     def by_chain(array: np.ndarray) -> np.ndarray:
         return array.reshape(*draws.position.shape[:2], *array.shape[1:]).astype(float)
 
-    prediction, noise = _predictions(predictor.with_particles(64), cells, columns)
-    likelihood = by_chain(log_evidence(predictor.with_particles(16), training))
+    count = steady_particles(len(training), least=40)
+    prediction, noise = _predictions(predictor.with_particles(count), cells, columns)
+    generator = torch.Generator().manual_seed(0)  # Each row's own noise averages out in a sum.
+    likelihood = by_chain(log_evidence(predictor.with_particles(16), training, generator))
     replicates = by_chain(_replicates(predictor, training[checked], columns))
     no_loo = _why_no_loo(fitted)
     return Export(
@@ -62,15 +66,14 @@ def gather(
     )
 
 
-def _steady(fitted: Fitted) -> Predictor:
-    """Particle noise that differs from draw to draw would pass for good mixing."""
+def _thinned(fitted: Fitted) -> Predictor:
     if not len(fitted.training):
         raise IcebreakerError("This fit had no measured cell, so it has no chains to check.")
     draws = fitted.predictor.draws
     num_chains, num_draws = draws.position.shape[:2]
     most = max(LEAST_DRAWS, MOST_ROW_DRAWS // (num_chains * len(fitted.training)))
     kept = draws.only(_spread(np.arange(num_draws), most))
-    return replace(fitted.predictor, draws=kept, same_particles=True)
+    return replace(fitted.predictor, draws=kept)
 
 
 def _why_no_loo(fitted: Fitted) -> str | None:
@@ -143,9 +146,14 @@ def _of_numbers(predictor: Predictor, rows: Cells, at: int) -> tuple[np.ndarray,
 
 def _of_levels(predictor: Predictor, rows: Cells, at: int) -> tuple[np.ndarray, np.ndarray]:
     """The same, where the variance is the chance that two measurements would differ."""
-    chances = predictor.map_rows(rows, lambda traces: traces.average(traces.levels(at)).transpose(0, 1))
-    chances = chances.astype(float)
-    return chances @ _scores(predictor.codec.levels(at)), (1 - (chances**2).sum(-1)).clip(0)
+    if predictor.is_drawn[at]:  # A count of particles would move in steps.
+        column, evidence = np.arange(rows.values.shape[1]), []
+        for value in predictor.codec.levels(at).level_values:
+            evidence.append(log_evidence(predictor, replace(rows, values=np.where(column == at, value, rows.values))))
+        chances = softmax(np.stack(evidence).T, axis=-1)
+    else:
+        chances = predictor.map_rows(rows, lambda traces: traces.average(traces.levels(at)).transpose(0, 1)).astype(float)
+    return chances @ _scores(predictor.codec.levels(at))[: chances.shape[-1]], (1 - (chances**2).sum(-1)).clip(0)
 
 
 def _scores(likelihood: Levels) -> np.ndarray:

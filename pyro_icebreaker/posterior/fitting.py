@@ -22,7 +22,7 @@ from pyro_icebreaker.model.guides import built_in_guide
 from pyro_icebreaker.model.links import Links, Wiring
 from pyro_icebreaker.model.priors import SPREADS
 from pyro_icebreaker.posterior import sizing
-from pyro_icebreaker.posterior.convergence import Probe, run_until_mixed
+from pyro_icebreaker.posterior.convergence import mixing_of, run_until_mixed
 from pyro_icebreaker.posterior.diagnostics import fit_warnings
 from pyro_icebreaker.posterior.predictive import Predictor
 from pyro_icebreaker.tables.schema import Schema
@@ -86,7 +86,7 @@ def fit_cells(
         cells = training = Cells.empty(1, len(names))  # The model's own statements are data.
     data = replace(codec.encode(cells), sources=belgam.encode(training, every_gap=False).sources)
     chains = Chains(belgam, guide, data, seed, kernel, found)
-    draws, mixing = run_until_mixed(chains, predictor_of, Probe(training), cap or 0)
+    draws, mixing = run_until_mixed(chains, lambda d: mixing_of(predictor_of(d), training), cap or 0)
     belgam.config = config.replace(num_steps=chains.num_steps)
     return predictor_of(draws), fit_warnings(predictor_of(draws), training, mixing, cap)
 

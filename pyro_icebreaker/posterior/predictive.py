@@ -36,7 +36,6 @@ NUM_ROUNDS = KNOBS.get("prounds", 2)  # Of the gaps' proposal. New rows can have
 SMALL_CHUNK, LARGE_CHUNK = 2**20, 2**24
 DRAWN_SCALE = 1e-3  # What is left of the noise once a cell is drawn.
 TINY = 1e-7
-NUM_SETS = 17  # Of particles, which the rows take in turn if all draws share them.
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,6 @@ class Predictor:
     draws: Draws
     targets: tuple[Hashable, ...] = ()
     num_particles: int = NUM_PARTICLES
-    same_particles: bool = False  # Whether all draws share their particles' noise.
 
     def __len__(self) -> int:
         return len(self.position)
@@ -116,18 +114,14 @@ class Predictor:
         # The same for all rows, so that a row's result does not depend on its neighbours.
         generator, count = torch.Generator().manual_seed(0), self.num_particles
         draw = partial(balanced_noise, count, self.belgam.latent_dim, generator)
-        num_draws = NUM_SETS if self.same_particles else len(self)
-        for_z = torch.stack([draw() for _ in range(num_draws)])
+        for_z = torch.stack([draw() for _ in range(len(self))])
         size = len(self.codec.categoricals) + len(self.belgam.inputs)
-        for_gaps = _stratified(num_draws, count, size, generator)
+        for_gaps = _stratified(len(self), count, size, generator)
         noise = torch.cat([for_z.mT, for_gaps.mT], 1).to(self.codec.device)
         return noise.mT
 
     def _noise(self, batch: Batch, generator: torch.Generator | None) -> Tensor:
         size = self.belgam.noise_size(batch)
-        if generator is None and self.same_particles:
-            by_row = flip(self._shared_noise[batch.rows % NUM_SETS, :, :size]).contiguous()
-            return flip(by_row).expand(len(self), -1, -1, -1)
         if generator is None:
             return self._shared_noise[:, None, :, :size]
         shape = (len(self), size, self.num_particles, len(batch))
@@ -197,14 +191,14 @@ class Predictor:
                 bar.update(len(chunk))
 
     def map_rows(
-        self, cells: Cells, read: Callable[[Traces], Tensor], cost: float = 1.0
+        self, cells: Cells, read: Callable[[Traces], Tensor], cost: float = 1.0, generator: torch.Generator | None = None
     ) -> np.ndarray:
         """``read(traces)[row, ...]`` for all rows. Identical rows are traced once."""
         first, source = cells.distinct()
         # Rows with about as many gaps share a chunk, so that little of it is padding.
         order = np.argsort((~cells.exact[first][:, self.is_drawn]).sum(1), kind="stable")
         result = None
-        for rows, traces in self.chunks(cells[first[order]], cost):
+        for rows, traces in self.chunks(cells[first[order]], cost, generator):
             part = torch.as_tensor(read(traces)).cpu().numpy()
             if result is None:
                 result = np.empty((len(first), *part.shape[1:]), dtype=part.dtype)

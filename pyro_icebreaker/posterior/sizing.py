@@ -50,14 +50,21 @@ def sized(config: Config, measured: np.ndarray, num_factors: int, num_groups: in
         num_particles=config.num_particles or KNOBS.get("P", 4),
         conditional_weight=config.conditional_weight or 0.0,
         latent_dim=config.latent_dim
-        or min(num_columns, max(LEAST_FACTORS, num_factors + SPARE_FACTORS)),
+        or min(_most_factors(num_columns), max(LEAST_FACTORS, num_factors + SPARE_FACTORS)),
         hidden_sizes=config.hidden_sizes or ((24,) if config.hidden_sizes is None and config.network == "mlp" else ()),
         link_units=(0 if is_linear else LINK_UNITS) if config.link_units is None else config.link_units,
     )
 
 
+def _most_factors(num_columns: int) -> int:
+    """Ledermann's bound: with their noises, this many have a weight for every covariance."""
+    if KNOBS.get("noled"): return num_columns
+    return max(1, math.ceil(num_columns + 0.5 - math.sqrt(2 * num_columns + 0.25)) + KNOBS.get("led", 0))
+
+
 def _batch_size(config: Config, num_rows: int, num_groups: int) -> int:
-    size = config.batch_size or BATCH_SIZE
+    # Half a table is not worth its noise.
+    size = config.batch_size or (2 * BATCH_SIZE if num_rows <= 2 * BATCH_SIZE else BATCH_SIZE)
     if config.num_epochs is not None:
         # The paper's runs split even a small table in two.
         return max(1, min(size, math.ceil(num_rows / 2)))
