@@ -33,8 +33,10 @@ class Config:
     """How to model a table and sample its posterior. A size left at ``None`` follows the data.
 
     Attributes:
-        effort: Multiplies the number of steps. Raise it when a fit warns that it did not mix.
-        num_steps: Steps per chain, burn-in included.
+        effort: Multiplies the steps of a run, and its cap. Raise it when a fit warns that it has
+            not converged. Below 1, a run is short and does not go on.
+        num_steps: Steps per chain, burn-in included. By default a run goes on until it has
+            converged, up to a cap.
         num_epochs: Passes over the rows, used when ``num_steps`` is not given.
         num_chains: Independent chains, run in one batch, each with its own encoder.
         num_draws: Weight draws kept, over all chains.
@@ -42,7 +44,9 @@ class Config:
         batch_size: Most rows in a minibatch.
         num_particles: Draws of ``z`` per row and step.
         latent_dim: Length of ``z``.
-        hidden_sizes: Widths of the decoder's hidden layers; ``()`` makes it linear.
+        hidden_sizes: Widths of the hidden layers between ``z`` and the cells; by default there are
+            none. ``()`` also takes the network out of the links, so the whole model is linear.
+        link_units: Hidden units of the links, the network from a row's cells to its later cells.
         network: ``"residual"``, a linear map plus a network with priors scaled by fan-in, or
             ``"mlp"``, the paper's ReLU network with standard normal weights.
         decoder: Your own decoder: a function of ``(latent_dim, num_outputs)`` that returns a
@@ -55,8 +59,8 @@ class Config:
         encoder: ``"factors"`` pools Gaussian factors and corrects them with a set network;
             ``"pointnet"`` is the paper's set network alone.
         embedding_dim: Length of a column's embedding in the encoder.
-        condition: Whether columns that are known for nearly all rows become inputs of the model
-            for the others, instead of being explained together with them.
+        condition: Whether a cell depends directly on the columns before it, and not only on
+            ``z``. It does not with your own ``decoder``, the ``"mlp"`` or unweighted particles.
         importance_weighted: Whether the bound and the predictions weight their particles.
         input_dropout: Largest share of a minibatch's cells that random masking removes.
         conditional_weight: β, how far a fit with a target favours predicting it over modelling
@@ -64,8 +68,8 @@ class Config:
             0 the fit is no posterior, and cells chosen for their target bias it.
         point_estimate: Optimise the weights instead of sampling them: the partial VAE.
         shared_pass: Whether one traced pass feeds both the guide's step and the kernel's.
-        preconditioner: ``"frozen"`` scales steps to the posterior's width and stops adapting
-            after burn-in; ``"paper"`` is the paper's Eq. 13.
+        preconditioner: ``"tracking"`` scales steps to the posterior's width, and adapts ever more
+            slowly; ``"frozen"`` stops adapting after burn-in; ``"paper"`` is the paper's Eq. 13.
         step_size: The kernel's step, ε.
         friction: Share of the momentum lost per step, εβ.
         temperature: 1 samples the posterior; less sharpens it.

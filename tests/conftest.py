@@ -49,7 +49,9 @@ def linear_gaussian():
         position = torch.tensor(np.array([[*loadings.ravel(), *b] for b in biases])).float()[None]
         shape = position.shape[:2]
         encoder = torch.zeros(*shape, guide.layout.size)
-        predictor = Predictor(belgam, guide, Draws(position, encoder, torch.ones(shape), torch.zeros(1)), ("y",))
+        predictor = Predictor(
+            belgam, guide, Draws(position, encoder, torch.ones(shape), torch.zeros(1)), ("y",)
+        )
         return ib.Posterior(Fitted(schema, ("y",), {}, predictor, cells, unit.index))
 
     covariance = loadings @ loadings.T + noise**2 * np.eye(4)

@@ -22,11 +22,10 @@ from pyro_icebreaker.infer.objectives import ConditionalBound, PredictiveBound, 
 from pyro_icebreaker.infer.sghmc import SGHMC, Params
 from pyro_icebreaker.infer.start import initial_position
 from pyro_icebreaker.infer.survey import Survey
-from pyro_icebreaker.model.strides import flip
-from pyro_icebreaker.model.priors import KNOBS
 from pyro_icebreaker.model.batch import Batch
 from pyro_icebreaker.model.belgam import Belgam
 from pyro_icebreaker.model.guide import Guide
+from pyro_icebreaker.model.strides import flip
 
 MAX_THINNING_EPOCHS = 10
 MAX_DIVERGENCES = 12
@@ -103,7 +102,7 @@ def build_kernel(
         "temperature": config.temperature,
         "preconditioner": config.preconditioner,
         "min_curvature": 0.5,  # A weight's curvature is at least its prior's, which is 1.
-        "noise_share": KNOBS.get("share", 0.8),
+        "noise_share": 0.8,
     } | getattr(factory, "keywords", {})
     return factory(potential_fn=potential_fn, batched=True, generator=generator, **settings)
 
@@ -154,7 +153,7 @@ class Chains:
             is_trained = self.config.point_estimate
             at = pyro.param(_POSITION, self.position) if is_trained else self.position
         noise = _mirrored_noise(self.belgam, batch, self._generator)
-        self.guide.program(batch, self.belgam, at, self._encoder_weights(), noise, KNOBS.get("rounds", 1))
+        self.guide.program(batch, self.belgam, at, self._encoder_weights(), noise)
 
     def _potential(self, params: Params) -> Tensor:
         """The negative bound on this step's minibatch, under the guide as it now is."""
@@ -234,7 +233,12 @@ def _mirrored_noise(belgam: Belgam, batch: Batch, generator: torch.Generator) ->
     """``[chain, row, particle, n]`` in mirrored pairs, which cancels much of the gradient's noise."""
     config = belgam.config
     assert config.num_particles is not None
-    shape = (config.num_chains, belgam.noise_size(batch), (config.num_particles + 1) // 2, len(batch))
+    shape = (
+        config.num_chains,
+        belgam.noise_size(batch),
+        (config.num_particles + 1) // 2,
+        len(batch),
+    )
     half = torch.randn(shape, generator=generator, dtype=torch.float32).to(config.device)
     return flip(torch.cat([half, -half], 2)[:, :, : config.num_particles])
 

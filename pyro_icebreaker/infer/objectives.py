@@ -112,7 +112,9 @@ class RowBound(ELBO):
 
     def differentiable_loss(self, model: Program, guide: Program, batch: Batch) -> Tensor:
         rows, log_prior = self.row_terms(model, guide, batch)
-        bound = (rows * (batch.num_rows / len(batch) if batch.weights is None else batch.weights)).sum(1)
+        bound = (
+            rows * (batch.num_rows / len(batch) if batch.weights is None else batch.weights)
+        ).sum(1)
         self.bound = bound.detach()
         return -(bound + self.prior_weight * log_prior).sum()
 

@@ -10,12 +10,11 @@ from pyro_icebreaker.infer.survey import Survey
 from pyro_icebreaker.model.cells import Cells
 from pyro_icebreaker.model.codec import Codec
 from pyro_icebreaker.model.links import Wiring
-from pyro_icebreaker.model.priors import KNOBS
 
 GAP_COST = 0.25  # Nats of curvature that it is worth to have one gap fewer to integrate over.
 # An input's prior spread grows from nothing to its whole between these shares of the later cells
 # that have it in their row. So a fit never integrates over many more gaps than it has cells.
-FADE = KNOBS.get("fade", (0.4, 0.7))
+FADE = (0.4, 0.7)
 MOST_FACTORS, MOST_OUTPUTS = 40, 200  # Of the products that are tried, and of what they predict.
 COLLINEAR = 0.03  # A direction with less variance than this is lost among standardised inputs.
 MAX_CONTRASTS = 32
@@ -42,14 +41,20 @@ def wire(
         return Wiring.none(codec.num_outputs)
     coding = np.array([_coding(codec, cells, output) for output in inputs])
     is_plain = [codec.segments[at].slopes.all() for at in codec.output_columns[inputs]]
-    # Most units see nearly all inputs, and so serve the last columns.
-    num_curves = KNOBS.get("curves", num_units // 2)
-    depths = np.append(np.linspace(0, 1, num_curves, endpoint=False) ** 2, np.linspace(0, 1, num_units - num_curves, endpoint=False) ** KNOBS.get("depth", 100))
-    first, last = ranks[inputs[0]] + 1, len(order) - 1
-    unit_ranks = last - (depths * (last - first + 1)).astype(int)
+    num_curves = num_units // 2
+    unit_ranks = _unit_ranks(ranks[inputs[0]] + 1, len(order) - 1, num_curves, num_units)
     contrasts = _contrasts(found.filled[:, inputs], found.mask[:, inputs], np.array(is_plain))
     covariance = _covariance(found, inputs, coding)
-    return Wiring(ranks, inputs, strength[inputs], *coding.T, covariance, contrasts, unit_ranks, num_curves)
+    return Wiring(
+        ranks, inputs, strength[inputs], *coding.T, covariance, contrasts, unit_ranks, num_curves
+    )
+
+
+def _unit_ranks(first: int, last: int, num_curves: int, num_units: int) -> np.ndarray:
+    """Most curves see nearly all inputs, and so serve the late columns. Steps serve only the
+    last, which is never a gap: between two gaps they would be too hard to integrate over."""
+    depths = np.pad(np.linspace(0, 1, num_curves, endpoint=False) ** 2, (0, num_units - num_curves))
+    return last - (depths * (last - first + 1)).astype(int)
 
 
 def _can_be_input(codec: Codec, at: int) -> bool:

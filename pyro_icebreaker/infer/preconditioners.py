@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 CLIMB_SHARE, CLIMB_STEP = 0.4, 0.07
-from pyro_icebreaker.model.priors import KNOBS
-MAX_KICK, FORGETTING = KNOBS.get('kick', 1.5), 0.02  # Of the steepest recent gradient.
+MAX_KICK, FORGETTING = 1.5, 0.02  # Of the steepest recent gradient.
 GROWTH = 1.1
 MAX_MOMENTUM = 6.0  # Standard deviations: out of a healthy chain's reach.
 
@@ -184,4 +183,8 @@ def _first_squares(gradient: Tensor) -> Tensor:
     return gradient.square() + 1
 
 
-PRECONDITIONERS: dict[str, type[Preconditioner]] = {"frozen": Frozen, "tracking": Tracking, "paper": Paper}
+PRECONDITIONERS: dict[str, type[Preconditioner]] = {
+    "frozen": Frozen,
+    "tracking": Tracking,
+    "paper": Paper,
+}

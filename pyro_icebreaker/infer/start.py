@@ -57,7 +57,7 @@ def _move_to(
     sites["weights"][:] = decoder.weights_of(Layers(random.hidden, head, bias))
     if "noise" in sites:
         per_column = np.array([noise[codec.outputs(at)].mean() for at in range(len(codec.names))])
-        sites["noise"].mul_(0.3).add_(belgam.noise_weights(codec.tensor(per_column[None])))
+        sites["noise"].mul_(0.3).add_(belgam.noises.weights_of(codec.tensor(per_column[None])))
     if "bends" in sites:
         own = sites["bends"].unflatten(1, (codec.num_outputs, -1))
         own.mul_(errors[:, None])

@@ -39,7 +39,7 @@ class Sources:
     level_gaps: Tensor
 
     def take(self, rows: Tensor | slice) -> "Sources":
-        taken = {name: _rows(tensor, rows) for name in _SOURCES if (tensor := getattr(self, name)) is not None}
+        taken = {name: _rows(getattr(self, name), rows) for name in _SOURCES}
         most = int((taken["gaps"] >= 0).any(0).sum())
         for name in ("gaps", "limit", "side", "limit_segment"):
             taken[name] = taken[name][:, :most]
@@ -101,10 +101,17 @@ class Batch:
     def has_intervals(self) -> bool:
         return bool(self.width.any())
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether some row has a gap to be drawn."""
+        return self.sources is not None and self.sources.has_gaps
+
     def take(self, rows: Tensor | slice, num_level_cells: int = 0) -> "Batch":
         """A minibatch, less the padding that none of its rows needs."""
         cells = {
-            name: _rows(tensor, rows) for name in _PER_CELL if (tensor := getattr(self, name)) is not None
+            name: _rows(tensor, rows)
+            for name in _PER_CELL
+            if (tensor := getattr(self, name)) is not None
         }
         if self.index is not None:
             num_slots = self.mask.shape[1] - num_level_cells

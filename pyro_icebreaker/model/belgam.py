@@ -1,5 +1,6 @@
 """BELGAM, a Bayesian deep latent Gaussian model, as a Pyro program."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -19,6 +20,7 @@ from pyro_icebreaker.model.gaps import Gaps, Slots
 from pyro_icebreaker.model.groups import GroupFactors
 from pyro_icebreaker.model.inputs import Drawn, Inputs
 from pyro_icebreaker.model.links import Links, LinkWeights
+from pyro_icebreaker.model.noises import Noises
 from pyro_icebreaker.model.observe import Observer
 from pyro_icebreaker.model.plates import plate
 from pyro_icebreaker.model.sites import GlobalSites, Sites, once
@@ -53,7 +55,7 @@ class Belgam:
         self.latent_dim = sum(self._latent_sizes)
         self.noise = Noise(config.noise)
         self.observe = Observer(codec, self.noise)
-        self._output_columns = codec.tensor(codec.output_columns)
+        self.noises = Noises(codec, blueprint.targets, spreads)
 
     def model(
         self, batch: Batch, num_chains: int, num_particles: int, predict: bool = False
@@ -67,24 +69,25 @@ class Belgam:
                 z = pyro.sample("z", self._normal(self.latent_dim))
                 plates = z.shape[:-2]  # [..., chain, row, particle]
                 z = z.flatten(0, -5).squeeze(-2)
-                if batch.sources is not None and batch.sources.has_gaps:
+                if batch.has_gaps:
                     gaps = Gaps(self.slots(sites, batch), self.locator(sites, z, batch), plates)
-                    everything = flip(gaps.given(pyro.sample("gaps", gaps))[1])
-                    located = batch.pick(everything)
+                    located = flip(gaps.given(pyro.sample("gaps", gaps))[1])
                 else:
-                    everything = flip(self.locator(sites, z, batch, predict)(None))
-                    located = batch.pick(everything) if predict else everything
+                    located = flip(self.locator(sites, z, batch, all_outputs=predict)(None))
                 if predict:
-                    pyro.deterministic("location", everything.unflatten(0, plates[:-2]).unsqueeze(-2), event_dim=1)
-                scale = batch.per_cell(scale).unsqueeze(2)
-                self.observe(batch, self.bent(sites, batch), flip(located), flip(scale), plates[:-2])
+                    location = located.unflatten(0, plates[:-2]).unsqueeze(-2)
+                    pyro.deterministic("location", location, event_dim=1)
+                if predict or batch.has_gaps:
+                    located = batch.pick(located)
+                scale, bent = batch.per_cell(scale).unsqueeze(2), self.bent(sites, batch)
+                self.observe(batch, bent, flip(located), flip(scale), plates[:-2])
 
     def sample_globals(self) -> Sites:
         """Sample all that the rows share, and return the values by their sites' names."""
         bends = self.codec.bends
         sites = {"weights": pyro.sample("weights", self._prior(self.decoder.layout.size))}
         if self.config.noise_scale is None:
-            sites["noise"] = pyro.sample("noise", self._normal(2 + len(self.codec.names)))
+            sites["noise"] = pyro.sample("noise", self._normal(self.noises.size))
         if not bends.is_fixed:
             size = self.codec.num_outputs * (bends.size + 1)
             sites["bends"] = pyro.sample("bends", self._normal(size))
@@ -124,43 +127,26 @@ class Belgam:
             weights = sites["weights"]
             return weights.new_full((len(weights), self.codec.num_outputs), self.config.noise_scale)
 
-        def scale() -> Tensor:
-            shared, spread, own = sites["noise"].split([1, 1, len(self.codec.names)], -1)
-            prior = self.blueprint.spreads
-            log_scale = torch.addcmul(
-                prior.noise_shared * shared + prior.noise_log_median,
-                prior.noise_own * (prior.log_own * spread).exp(),
-                own,
-            )
-            return (prior.noise_floor + prior.noise_ceiling * log_scale.sigmoid()).index_select(1, self._output_columns)
-
-        return once(sites["noise"], "scale", scale)
-
-    def noise_weights(self, scale: Tensor) -> Tensor:
-        """The values of the site ``"noise"`` that give ``scale[chain, column]``."""
-        prior = self.blueprint.spreads
-        excess = ((scale - prior.noise_floor).maximum(0.1 * scale) / prior.noise_ceiling).clamp_max(0.85).logit() - prior.noise_log_median
-        shared = excess.sum(1, keepdim=True) / (excess.shape[1] + 1)
-        own = (excess - shared) / prior.noise_own
-        return torch.cat([shared / prior.noise_shared, torch.zeros_like(shared), own], 1)
+        return once(sites["noise"], "scale", lambda: self.noises(sites["noise"]))
 
     def link_weights(self, sites: Sites) -> LinkWeights:
         return once(sites["slopes"], "weights", lambda: self.links(sites["slopes"]))
 
     def bend(self, sites: Sites) -> Lines:
         """From the likelihoods' latent scale to each chain's own."""
-        bends, prior = self.codec.bends, self.blueprint.spreads
+        bends = self.codec.bends
         if bends.is_fixed:
             return bends.straight(len(sites["weights"]))
 
         def lines() -> Lines:
             own = sites["bends"].unflatten(1, (self.codec.num_outputs, -1))
             unit, shape = own.tensor_split([1], -1)
-            return bends(shape, unit * (prior.unit * bends.unit_doubt))
+            return bends(shape, unit * bends.unit_doubt)
 
         return once(sites["bends"], "lines", lines)
 
     def bent(self, sites: Sites, batch: Batch) -> Bent:
+        """The batch's measurements on each chain's own scale."""
         if self.codec.bends.is_fixed:
             return Bent.of(batch, None)
         return once(sites["bends"], batch.lower, lambda: Bent.of(batch, self.bend(sites)))
@@ -176,6 +162,8 @@ class Belgam:
         return replace(batch, inputs=flip(inputs))
 
     def shift_given(self, sites: Sites, batch: Batch, drawn: Drawn | None) -> Tensor | None:
+        """:meth:`shift` with ``drawn`` in the gaps, which the guide and the model share."""
+
         def shift() -> Tensor | None:
             return self.shift(sites, self.with_inputs(sites, batch, drawn))
 
@@ -183,7 +171,9 @@ class Belgam:
             return shift()
         return once(sites["weights"], batch.rows if drawn is None else drawn.latents, shift)
 
-    def locator(self, sites: Sites, z: Tensor, batch: Batch, all_outputs: bool = True):  # type: ignore[no-untyped-def]
+    def locator(
+        self, sites: Sites, z: Tensor, batch: Batch, all_outputs: bool = True
+    ) -> Callable[[Drawn | None], Tensor]:
         """From the gaps' values to decode(z) + shift(row), flipped."""
         if (is_open := self.open_latents(batch)) is not None:
             z = z * is_open.unsqueeze(1)
@@ -200,7 +190,9 @@ class Belgam:
     def slots(self, sites: Sites, batch: Batch) -> Slots:
         assert (sources := batch.sources) is not None
         scale, bend = self.noise_scale(sites), self.bend(sites)
-        return once(scale, sources.gaps, lambda: Slots(self.inputs, sources, self.noise, scale, bend))
+        return once(
+            scale, sources.gaps, lambda: Slots(self.inputs, sources, self.noise, scale, bend)
+        )
 
     def encode(self, cells: Cells, every_gap: bool = True, dense: bool = False) -> Batch:
         """Rows as tensors. A fit needs only those gaps that a measured cell depends on."""
@@ -257,4 +249,6 @@ def _decoder(blueprint: Blueprint, is_target: np.ndarray) -> Decoder:
         return Custom(config.decoder, config.latent_dim, codec.num_outputs, config.device)
     if config.network == "mlp":
         return Mlp(config.latent_dim, config.hidden_sizes, codec.num_outputs)
-    return Residual(config.latent_dim, config.hidden_sizes, codec.tensor(is_target), blueprint.spreads)
+    return Residual(
+        config.latent_dim, config.hidden_sizes, codec.tensor(is_target), blueprint.spreads
+    )

@@ -87,7 +87,9 @@ class Bent:
         # As a sum of differences, which keeps the digits of a narrow interval.
         top_intercept, top_slope = bend.on(top_segment)
         extra = torch.addcmul(top_intercept - intercept, top_slope - slope, lower + width)
-        bent_width = torch.addcmul(extra, slope, width).maximum(width.clamp_max(1e-6) * slope.detach())
+        bent_width = torch.addcmul(extra, slope, width).maximum(
+            width.clamp_max(1e-6) * slope.detach()
+        )
         return cls(bent_lower, bent_width, log_slope * (1 - width.sign()))
 
 
@@ -98,8 +100,8 @@ class Bends:
         num_knots = max(len(each.knots) for each in segments)
         self.num_segments = num_knots + 1
         self.size = max(len(each.bends) for each in segments)  # coefficients an output
-        counts = np.array([each.unit_cells for each in segments], dtype=np.float32)
-        self.unit_doubt = torch.tensor(counts.clip(1) ** -0.5, device=device)[:, None]
+        doubts = [[each.unit_doubt] for each in segments]
+        self.unit_doubt = torch.tensor(doubts, dtype=torch.float32, device=device)
         self.is_fixed = not self.size and not self.unit_doubt.any()
 
         def tensor(arrays: list[np.ndarray], length: int) -> Tensor:
@@ -109,7 +111,9 @@ class Bends:
         self.knots = tensor([each.knots for each in segments], num_knots)  # [output, knot]
         self.heights = tensor([each.heights for each in segments], self.num_segments)
         self.slopes = tensor([each.slopes for each in segments], self.num_segments)
-        basis = [np.pad(each.bends, ((0, self.size - len(each.bends)), (0, 0))) for each in segments]
+        basis = [
+            np.pad(each.bends, ((0, self.size - len(each.bends)), (0, 0))) for each in segments
+        ]
         self._basis = tensor(basis, self.num_segments)  # [output, bend, segment]
         self._runs = self.knots.diff(prepend=self.knots[:, :1])
         self._left = torch.cat([self.knots[:, :1], self.knots], 1)  # a point of each segment

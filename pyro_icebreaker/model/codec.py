@@ -179,7 +179,10 @@ class Codec:
         arrays = {"mask": mask, "lower": lower, "width": width, "level": level}
         arrays |= {"value": value, "slack": slack, "segment": segment, "top_segment": top_segment}
         return Batch(
-            **{name: self.tensor(a) if slotted else rows_last(self.tensor(a)) for name, a in arrays.items()},
+            **{
+                name: self.tensor(a) if slotted else rows_last(self.tensor(a))
+                for name, a in arrays.items()
+            },
             index=self.tensor(index) if slotted else None,
             num_rows=len(cells),
             rows=torch.arange(len(cells), device=self.device),

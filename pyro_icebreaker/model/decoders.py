@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.model.batch import Batch
-from pyro_icebreaker.model.priors import KNOBS, Spreads
+from pyro_icebreaker.model.priors import Spreads
 from pyro_icebreaker.model.sites import once
 from pyro_icebreaker.model.strides import affine, flip
 
@@ -41,7 +41,7 @@ class Layout:
 
 def multiplier(log: Tensor) -> Tensor:
     """Like exp(log) near 0, but it grows only in proportion, which keeps a chain's steps stable."""
-    return log.asinh().exp() if KNOBS.get("soft", 1) else log.exp()
+    return log.asinh().exp()
 
 
 def heavy(normal: Tensor, tail: float) -> Tensor:

@@ -85,7 +85,9 @@ class Noise:
         if self.family == "logistic":
             # σ(b) - σ(a) = σ(b) σ(-a) (1 - exp(a - b)), and the density is its limit.
             rate = LOGISTIC_SD / scale
-            gap = torch.lerp(-torch.expm1((safe_width * -rate).clamp_min(-30)), rate.to(exact), exact).log()
+            gap = torch.lerp(
+                -torch.expm1((safe_width * -rate).clamp_min(-30)), rate.to(exact), exact
+            ).log()
             return _LogSigmoidProduct.apply((loc - lower) * rate, width * rate) + (gap + add)
         start = (lower - loc) / scale
         density = -0.5 * start**2 - (scale.log() + 0.5 * math.log(2 * math.pi))
@@ -166,7 +168,11 @@ class Measurement(FullyBatched):
         return (self.loc + self.scale * self.noise.icdf(share.clamp_min(1e-7))).detach()
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return flip(self.noise.log_prob(*map(flip, (value, self.width, self.loc, self.scale, self.log_slope))))
+        return flip(
+            self.noise.log_prob(
+                *map(flip, (value, self.width, self.loc, self.scale, self.log_slope))
+            )
+        )
 
 
 class Categories(FullyBatched):

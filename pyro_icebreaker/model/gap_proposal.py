@@ -25,7 +25,14 @@ class ProposedGaps(FullyBatched, Delta):
         own_scale: That part's standard deviation.
     """
 
-    def __init__(self, drawn: Drawn, log_density: Tensor, on_tangent: Tensor, own_noise: Tensor, own_scale: Tensor) -> None:
+    def __init__(
+        self,
+        drawn: Drawn,
+        log_density: Tensor,
+        on_tangent: Tensor,
+        own_noise: Tensor,
+        own_scale: Tensor,
+    ) -> None:
         self.on_tangent = on_tangent
         self.drawn, self.own_noise, self.own_scale = drawn, own_noise, own_scale
         super().__init__(drawn.packed, flip(log_density), event_dim=1, validate_args=False)

@@ -51,7 +51,10 @@ class Slots:
         if self.limit is None:
             return noise, noise.new_zeros(())
         edge = (self.limit - centre) / scale
-        lower, upper = torch.where(self.side > 0, edge, -1e30), torch.where(self.side < 0, edge, 1e30)
+        lower, upper = (
+            torch.where(self.side > 0, edge, -1e30),
+            torch.where(self.side < 0, edge, 1e30),
+        )
         inside, mass = self.noise.within(lower, upper, self.noise.cdf(noise))
         return torch.where(self.side != 0, inside, noise), mass.log() * (self.side != 0)
 
@@ -92,7 +95,9 @@ class Gaps(FullyBatched):
             centre = slots.pick(located)
             if slots.has_levels:
                 levels = flip(slots.categories(located).icdf(flip(shares[:, count:])))
-            drawn = Drawn(centre + slots.scale * slots.confined(noise, centre, slots.scale)[0], levels)
+            drawn = Drawn(
+                centre + slots.scale * slots.confined(noise, centre, slots.scale)[0], levels
+            )
         return drawn.packed.reshape(self.shape())
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -101,7 +106,9 @@ class Gaps(FullyBatched):
         each = slots.noise.log_density((drawn.latents - centre) / scale) - scale.log()
         if slots.limit is not None:  # The site of the measured cells holds the limit's own mass.
             lower = torch.where(slots.side > 0, slots.limit, slots.limit - FAR)
-            each = each - slots.side.abs() * slots.noise.log_prob(lower, lower * 0 + FAR, centre, scale)
+            each = each - slots.side.abs() * slots.noise.log_prob(
+                lower, lower * 0 + FAR, centre, scale
+            )
         total = (each * slots.is_used).sum(1, keepdim=True)
         if drawn.levels is not None:
             total = total + slots.log_levels(slots.categories(located), drawn.levels)

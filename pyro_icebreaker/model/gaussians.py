@@ -45,7 +45,9 @@ class Gaussians:
     def followed(self, draws: Tensor) -> tuple[Tensor, Tensor]:
         """Zeros with gradients: how the ``draws`` move when the precision and the pull do, and
         the log of how their volume changes, ``[chain, 1, 1, row]``."""
-        return _Follow.apply(self._precision.float(), self._pull.float(), self.root, (draws + self.mean) / 2)
+        return _Follow.apply(
+            self._precision.float(), self._pull.float(), self.root, (draws + self.mean) / 2
+        )
 
 
 def _factorise(precision: Tensor, pull: Tensor) -> tuple[Tensor, Tensor, Tensor]:

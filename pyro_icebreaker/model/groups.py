@@ -1,6 +1,5 @@
 """What a row's groups add to the locations of its cells."""
 
-import torch
 from torch import Tensor
 
 from pyro_icebreaker.model.decoders import Layout
@@ -8,11 +7,12 @@ from pyro_icebreaker.model.priors import Spreads
 from pyro_icebreaker.model.strides import affine, flip
 
 
-
 class GroupFactors:
     """A group's effect is a few standard normal factors, which all its rows load on alike."""
 
-    def __init__(self, num_groups: int, size: int, num_outputs: int, spreads: Spreads, device: str) -> None:
+    def __init__(
+        self, num_groups: int, size: int, num_outputs: int, spreads: Spreads, device: str
+    ) -> None:
         self.num_groups, self.size, self.spreads = num_groups, size, spreads
         self.layout = Layout([(self.size, num_outputs), (self.size, 1)])
         self.sd = (spreads.group * spreads.importance(self.size))[:, None].to(device)

@@ -12,10 +12,9 @@ from pyro_icebreaker.model.belgam import Belgam
 from pyro_icebreaker.model.decoders import Layout
 from pyro_icebreaker.model.gap_proposal import ProposedGaps, propose_gaps
 from pyro_icebreaker.model.pooling import Pooled, pool
-from pyro_icebreaker.model.priors import KNOBS
-from pyro_icebreaker.model.strides import flip, times
 from pyro_icebreaker.model.proposal import Proposal
 from pyro_icebreaker.model.sites import Sites, one_pass
+from pyro_icebreaker.model.strides import flip, times
 
 Gaussian = tuple[Tensor, Tensor, Tensor | None]  # The loc, log_scale and root of a Proposal.
 
@@ -92,11 +91,15 @@ class Guide(torch.nn.Module):
         num_rounds: int,
     ) -> tuple[Proposal, Any]:
         for_z, for_gaps = noise.tensor_split([belgam.latent_dim], -1)
-        make = Proposal.by_weights if self.follows_pool and belgam.config.importance_weighted else Proposal
+        make = (
+            Proposal.by_weights
+            if self.follows_pool and belgam.config.importance_weighted
+            else Proposal
+        )
         proposal = make(*self.propose(belgam, sites, weights, batch), for_z)
         z = flip(proposal.rsample().detach().squeeze(-2))
         gaps = None
-        if batch.sources is not None and batch.sources.has_gaps:
+        if batch.has_gaps:
             gaps = propose_gaps(belgam, sites, batch, z, flip(for_gaps), num_rounds)
         if self.follows_pool:
             _follow_pool(proposal, pool(belgam, sites, batch), z, gaps)
@@ -107,14 +110,16 @@ def _follow_pool(proposal: Proposal, pooled: Pooled, z: Tensor, gaps: ProposedGa
     """Move ``z`` to where the drawn gaps put it, which the links' tangent only guessed. And give
     it the gradient of the pooled factors, which has far less noise than that of a fixed draw."""
     is_fitting = torch.is_grad_enabled() and pooled.sites["weights"].requires_grad
-    is_moved = gaps is not None and pooled.is_linear_in_z and not KNOBS.get("nomove")
+    is_moved = gaps is not None and pooled.is_linear_in_z
     if not (is_fitting or is_moved):
         return
     given = pooled.gaussians if gaps is None else pooled.of_z_given(gaps.drawn)
     log_volume = z.new_zeros(())
     if gaps is not None and is_moved:
         with torch.no_grad():
-            noise, before = pooled.gaussians.noise_of_last(torch.cat([gaps.on_tangent, z], 1), z.shape[1])
+            noise, before = pooled.gaussians.noise_of_last(
+                torch.cat([gaps.on_tangent, z], 1), z.shape[1]
+            )
             z, log_volume = times(given.loc + noise, given.root), given.log_volume - before
     if is_fitting:
         moves, stretches = given.followed(z)

@@ -8,7 +8,6 @@ from pyro_icebreaker.model.belgam import Belgam
 from pyro_icebreaker.model.decoders import Layout
 from pyro_icebreaker.model.guide import Gaussian, Guide
 from pyro_icebreaker.model.pooling import pool
-from pyro_icebreaker.model.priors import KNOBS
 from pyro_icebreaker.model.sites import Sites
 from pyro_icebreaker.model.strides import affine, flip
 
@@ -84,8 +83,6 @@ class PooledFactors(_Network):
         pooled = pool(belgam, sites, batch)
         gaussians, own = pooled.gaussians, slice(pooled.num_gaps, None)
         loc, root = gaussians.loc[:, own], gaussians.root[:, own, own].permute(0, 3, 1, 2)
-        if KNOBS.get("nonet"):
-            return flip(loc), flip(torch.zeros_like(loc)), root
         slope, offset, inner, inner_bias, outer, outer_bias = self.layout.unpack(weights)
         mask = batch.mask.float()
         cells = batch.pool(batch.value.clamp(-5, 5) * mask, slope) + batch.pool(mask, offset)

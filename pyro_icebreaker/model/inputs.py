@@ -32,7 +32,9 @@ class Drawn:
 
         def unpacked() -> Drawn:
             both, count = flip(value.flatten(0, -5).squeeze(-2)), sources.gaps.shape[1]
-            return cls(both[:, :count], both[:, count:].detach().long() if both.shape[1] > count else None)
+            return cls(
+                both[:, :count], both[:, count:].detach().long() if both.shape[1] > count else None
+            )
 
         return once(value, "drawn", unpacked)
 
@@ -141,7 +143,10 @@ class Inputs:
         pull = pick(affine(measured, -self._precision.expand(len(measured), -1, -1)), gaps)
         # One factorisation serves all chains, which take the place of its particles.
         gaussians = Gaussians(among[None].double(), (pull * is_used.unsqueeze(1)).transpose(0, 2))
-        index, variance = gaps[None, :, None], (gaussians.root.square().sum(1) * is_used).unsqueeze(2)
+        index, variance = (
+            gaps[None, :, None],
+            (gaussians.root.square().sum(1) * is_used).unsqueeze(2),
+        )
         guess = gaussians.mean.transpose(0, 2)
         doubt = torch.zeros_like(measured[:1]).scatter_add_(1, index, variance)
         return measured.scatter_add(1, index.expand_as(guess), guess), doubt

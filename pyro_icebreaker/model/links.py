@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pyro_icebreaker.model.decoders import Layout, heavy, multiplier
-from pyro_icebreaker.model.priors import KNOBS, Spreads
+from pyro_icebreaker.model.priors import Spreads
 from pyro_icebreaker.model.strides import affine
 
 
@@ -110,7 +110,9 @@ class Links:
     their prior.
     """
 
-    def __init__(self, wiring: Wiring, is_target: np.ndarray, spreads: Spreads, device: str) -> None:
+    def __init__(
+        self, wiring: Wiring, is_target: np.ndarray, spreads: Spreads, device: str
+    ) -> None:
         self.spreads, self.num_curves = spreads, wiring.num_curves
         num_inputs, num_contrasts = wiring.contrasts.shape
         last_parts = (np.arange(num_inputs)[:, None] * (wiring.contrasts != 0)).max(0, initial=0)
@@ -132,9 +134,13 @@ class Links:
         is_curve = np.arange(len(wiring.unit_ranks)) < wiring.num_curves
         slope = np.where(is_curve, spreads.link_slope, spreads.step_slope)
         self._inner_sd = tensor(slope * fanned(strength * (ranks < wiring.unit_ranks)))
-        self._outer_sd = tensor(network * fanned(1.0 * (wiring.unit_ranks[:, None] <= wiring.ranks)))
+        self._outer_sd = tensor(
+            network * fanned(1.0 * (wiring.unit_ranks[:, None] <= wiring.ranks))
+        )
         self._kinds = tensor(np.stack([is_curve, ~is_curve]))  # [kind, unit]
-        self._relevance_sd = tensor(np.array([spreads.link_log_relevance, spreads.step_log_relevance]))
+        self._relevance_sd = tensor(
+            np.array([spreads.link_log_relevance, spreads.step_log_relevance])
+        )
         self._covariance = tensor(wiring.covariance)
         self._mixing = tensor(np.hstack([np.eye(num_inputs), wiring.contrasts]))
         sources, units, outputs = len(parts), len(wiring.unit_ranks), len(wiring.ranks)
@@ -156,12 +162,13 @@ class Links:
         relevance = (self._relevance_sd * relevance).exp() @ self._kinds
         shares = multiplier(spreads.link_log_own * own + spreads.link_log_shared * shared)
         linear = heavy(linear, spreads.link_tail) * (self._linear_sd * shares[:, :1])
-        inner = heavy(inner, KNOBS.get("itail", 0)) * (self._inner_sd * relevance)
+        inner = inner * (self._inner_sd * relevance)
         if self._mixing.shape[0] < self._mixing.shape[1]:
             linear, inner = self._mixing @ linear, self._mixing @ inner
         outer = outer * (self._outer_sd * (self._kinds.T @ shares[:, 1:]))
-        # A hyperbola adds only its curvature: about its mean and its mean slope are taken away,
-        # which would otherwise tie its weights to the biases and the linear ones.
+        # About the mean of each hyperbola is taken away, which would tie its weights to the biases.
         variance = (inner * (self._covariance @ inner)).sum(1, keepdim=True)
         mean = (1 + offset.square() + 0.7 * variance).sqrt()
-        return LinkWeights(linear, inner, offset, outer, (mean * -self._kinds[0]) @ outer, self.num_curves)
+        return LinkWeights(
+            linear, inner, offset, outer, (mean * -self._kinds[0]) @ outer, self.num_curves
+        )

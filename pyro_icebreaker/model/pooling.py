@@ -19,16 +19,17 @@ from pyro_icebreaker.model.belgam import Belgam
 from pyro_icebreaker.model.gaussians import Gaussians
 from pyro_icebreaker.model.inputs import Drawn
 from pyro_icebreaker.model.links import LinkWeights
-from pyro_icebreaker.model.priors import KNOBS
 from pyro_icebreaker.model.proposal import balanced_noise
 from pyro_icebreaker.model.sites import Sites, once
 from pyro_icebreaker.model.strides import affine, flip, pick
 
 RESIDUAL_SHARE = 0.8  # Of what the linearised decoder misses, counted as noise in a factor.
 # Intervals that agree say less than their Gaussian stand-ins, so the guide proposes wider.
-SLACK_FACTOR = KNOBS.get("slackf", 1.3)
+SLACK_FACTOR = 1.3
 SINGLE_REACH = 3e4  # Single precision cannot factorise a greater precision.
-TURNING = KNOBS.get("turn", 0.1)
+# What a tangent misses, as shares of: a level's effect through the units, a gap's doubt through
+# them, and the square of its curvature.
+OF_LEVELS, TURNING, CURVING = 0.2, 0.1, 0.25
 
 
 def pool(belgam: Belgam, sites: Sites, batch: Batch) -> "Pooled":
@@ -51,7 +52,7 @@ class Pooled:
         self._offset, self._slope, self._missed = linearised_decoder(belgam, sites)
         self._variance = belgam.noise_scale(sites).square()[..., None, None] + self._missed
         self._bent = belgam.bent(sites, batch)
-        if batch.sources is not None and batch.sources.has_gaps:
+        if batch.has_gaps:
             self._slots, measured = belgam.slots(sites, batch), belgam.with_inputs(sites, batch)
             self.num_gaps, links = len(self._slots.outputs), belgam.link_weights(sites)
             with torch.no_grad():
@@ -66,7 +67,10 @@ class Pooled:
     def of_z_given(self, drawn: Drawn) -> Gaussians:
         """z's posterior once the gaps are filled, particle by particle, with its gradients.
         A gap is now one more exact cell."""
-        offset, slots = self._shifted(self.belgam.shift_given(self.sites, self.batch, drawn)), self._slots
+        offset, slots = (
+            self._shifted(self.belgam.shift_given(self.sites, self.batch, drawn)),
+            self._slots,
+        )
         value, weight = self._points(self._cells(self._variance))
         if self.batch.index is not None:
             value = value - self._cells(offset)
@@ -94,7 +98,10 @@ class Pooled:
 
     def _slope_of_cells(self) -> Tensor:
         """``[chain, row or 1, latent, cell]``."""
-        slope, is_open = self.batch.per_cell(self._slope.mT).mT, self.belgam.open_latents(self.batch)
+        slope, is_open = (
+            self.batch.per_cell(self._slope.mT).mT,
+            self.belgam.open_latents(self.batch),
+        )
         return slope if is_open is None else slope * is_open.unsqueeze(-1)
 
     def _of_gaps_and_z(self, measured: Batch, links: LinkWeights) -> Gaussians:
@@ -126,7 +133,9 @@ class Pooled:
         """``[chain, row, unknown, output]``, with the network's tangent at each row's inputs."""
         gain, gaps = self.belgam.inputs.gain, self._slots.sources.gaps
         # A last row of zeros stands for the padding.
-        both = torch.nn.functional.pad(torch.cat([links.linear, links.inner], 2) * gain, (0, 0, 0, 1))
+        both = torch.nn.functional.pad(
+            torch.cat([links.linear, links.inner], 2) * gain, (0, 0, 0, 1)
+        )
         both = both.index_select(1, (gaps % both.shape[1]).flatten()).unflatten(1, gaps.shape)
         linear, inner = both.split([links.linear.shape[2], links.inner.shape[2]], -1)
         inner = inner * links.steepness(inputs).contiguous().unsqueeze(2)
@@ -142,8 +151,8 @@ class Pooled:
         through_units = links.inner.square() @ links.outer.square()
         curvature = links.inner[..., curves].square() @ links.outer[:, curves]
         hidden = inputs.slack + inputs.gain.square() * self._missed[:, inputs.outputs, 0]
-        of_levels = torch.addcmul(links.linear.square(), through_units, hidden.new_tensor(0.2)) * hidden
-        per_gap = torch.cat([of_levels, TURNING * through_units, curvature.square() * KNOBS.get("curv", 0.25)], 1)
+        of_levels = (links.linear.square() + OF_LEVELS * through_units) * hidden
+        per_gap = torch.cat([of_levels, TURNING * through_units, curvature.square() * CURVING], 1)
         is_gap = 1 - self._slots.sources.known.T[None, :, None]
         return affine(torch.cat([is_gap, doubt, doubt.square()], 1), per_gap)
 
@@ -204,7 +213,9 @@ def linearised_decoder(belgam: Belgam, sites: Sites) -> tuple[Tensor, Tensor, Te
     return offset.unsqueeze(2), slope.mT, RESIDUAL_SHARE * missed.unsqueeze(2)
 
 
-def _stand_in(lower: Tensor, width: Tensor, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+def _stand_in(
+    lower: Tensor, width: Tensor, mean: Tensor, variance: Tensor
+) -> tuple[Tensor, Tensor]:
     """The noisy point measurement that moves N(mean, variance) to the moments that it has within
     an interval: its distance from the lower end, and its variance. Both are 0 for an exact value.
     """
@@ -217,7 +228,9 @@ def _stand_in(lower: Tensor, width: Tensor, mean: Tensor, variance: Tensor) -> t
     near = top.clamp(-4.0, 4.0)
     bottom = (top - 2 * half).minimum(near - 2 * half.clamp_max(2)).clamp_min_(-9.0)
     at_top, at_bottom = ((end * end).mul_(-0.5).exp_() for end in (near, bottom))
-    mass = ((near / -math.sqrt(2)).erfc_() - (bottom / -math.sqrt(2)).erfc_()) * math.sqrt(math.pi / 2)
+    mass = ((near / -math.sqrt(2)).erfc_() - (bottom / -math.sqrt(2)).erfc_()) * math.sqrt(
+        math.pi / 2
+    )
     moved = (at_bottom - at_top) / mass
     settled = (moved * moved - (bottom * at_bottom - near * at_top) / mass).clamp_(0.01, 1)
     moved = (moved + (top - near).clamp_max_(0)) * -middle.sign()

@@ -1,6 +1,5 @@
 """The default model's priors, on the latent scale where a column is about N(0, 1)."""
 
-import os
 from dataclasses import dataclass
 
 import torch
@@ -21,18 +20,18 @@ class Spreads:
     decay: float = 0.5  # Factor k is expected to matter as k ** -decay.
     # Multipliers of a target's weights. It leans on the first factor, so that features are
     # expected to share something with it.
-    target_first: float = 2.0
+    target_first: float = 3.0
     target_rest: float = 0.6
     bias: float = 1.0
-    # noise scale = floor + exp(log median + shared * normal + own * normal of the column)
+    # The noise scales lie between a floor and a ceiling, and the others are on the logit scale.
     noise_floor: float = 0.002  # Single precision cannot follow a smaller noise.
-    noise_ceiling: float = 1.3
-    noise_log_median: float = -0.5
+    noise_ceiling: float = 1.3  # With more, a column of levels could shrug off all structure.
+    noise_median: float = -0.5
+    class_noise_median: float = -1.5  # for a target with levels, which its features often settle
     noise_shared: float = 0.7
     noise_own: float = 0.7
+    target_noise: float = 1.2  # In place of noise_own: a target need not be like its features.
     log_own: float = 0.3  # of how much the columns differ in noise and in gain
-    # The unit of a column with n cells is unsure, by a factor of exp(± sqrt(this / n)).
-    unit: float = 1.0
     # Of the links: the linear part, the network, and a unit's input.
     link_linear: float = 0.1
     link_network: float = 0.3
@@ -55,5 +54,4 @@ class Spreads:
         return importance / importance.norm()
 
 
-KNOBS = eval(f"dict({os.environ.get('K', '')})")  # TEMP
-SPREADS = Spreads(**{k: v for k, v in KNOBS.items() if hasattr(Spreads, k)})
+SPREADS = Spreads()

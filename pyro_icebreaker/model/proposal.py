@@ -41,7 +41,9 @@ class Proposal(FullyBatched):
         if loc.requires_grad:
             loc, log_scale, noise = flip(loc), flip(log_scale), flip(noise)
             # The score of the density, at each draw.
-            scores = torch.addcmul(noise * (loc * (-log_scale.detach()).exp()), noise * noise, log_scale)
+            scores = torch.addcmul(
+                noise * (loc * (-log_scale.detach()).exp()), noise * noise, log_scale
+            )
             scores = scores.sum(1, keepdim=True)
             lead = scores - scores.mean(2, keepdim=True)
             proposal._extra = lead.detach() - lead

@@ -19,7 +19,11 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     columns = x.flatten(2)
     if len(x) == 1:
         columns = columns.expand(len(weight), -1, -1)
-    product = torch.bmm(weight.mT, columns) if bias is None else torch.baddbmm(bias.mT, weight.mT, columns)
+    product = (
+        torch.bmm(weight.mT, columns)
+        if bias is None
+        else torch.baddbmm(bias.mT, weight.mT, columns)
+    )
     return product.view(len(product), -1, *x.shape[2:])
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,7 +12,6 @@ from torch import Tensor
 
 from pyro_icebreaker.infer.loop import Chains, Draws, schedule
 from pyro_icebreaker.model.cells import Cells
-from pyro_icebreaker.model.priors import KNOBS
 from pyro_icebreaker.posterior.densities import log_evidence
 from pyro_icebreaker.posterior.predictive import Predictor
 from pyro_icebreaker.posterior.traces import Traces
@@ -89,7 +88,9 @@ def mixing_of(predictor: Predictor, training: Cells) -> Mixing | None:
     has_data = predictor.codec.has_data
     numbers = _of_numbers(predictor, training, has_data & ~has_levels)
     levels = _of_levels(predictor, training, has_data & has_levels)
-    columns, means, spreads = (np.concatenate(pair, -1) for pair in zip(numbers, levels, strict=True))
+    columns, means, spreads = (
+        np.concatenate(pair, -1) for pair in zip(numbers, levels, strict=True)
+    )
     by_chain = means.reshape(*shape, -1)
     gaps = by_chain.mean(1).std(0, ddof=1) / np.sqrt((spreads**2).mean(0) + means.var(0) + 1e-12)
     noise = np.log(numbers[2]) @ (numbers[0][:, None] == np.unique(numbers[0]))
@@ -105,11 +106,15 @@ def _of_numbers(predictor: Predictor, training: Cells, is_wanted: np.ndarray) ->
 
     def ends(traces: Traces) -> Tensor:
         spread = traces.variance.sqrt()
-        return torch.stack([traces.bend.inverse(traces.mean + spread * side) for side in (-1, 1)]).permute(2, 0, 1, 3)
+        return torch.stack(
+            [traces.bend.inverse(traces.mean + spread * side) for side in (-1, 1)]
+        ).permute(2, 0, 1, 3)
 
     some = np.linspace(0, len(rows) - 1, min(len(rows), MOST_CELLS)).astype(int)
     outputs = predictor.codec.scalars.searchsorted(columns[some])
-    low, high = predictor.map_rows(whole.without(is_hidden), ends)[rows[some], :, :, outputs].transpose(1, 2, 0)
+    low, high = predictor.map_rows(whole.without(is_hidden), ends)[
+        rows[some], :, :, outputs
+    ].transpose(1, 2, 0)
     return columns[some], (low + high) / 2, (high - low).clip(1e-6) / 2
 
 
@@ -121,7 +126,9 @@ def _of_levels(predictor: Predictor, training: Cells, is_wanted: np.ndarray) -> 
         return wanted, *np.zeros((2, len(predictor), 0))
     rng, count = np.random.default_rng(0), min(MOST_LEVELS, 8 * len(wanted))
     columns = np.resize(rng.permutation(wanted), count)
-    whole = training[np.array([rng.choice(np.flatnonzero(training.measured[:, at])) for at in columns])]
+    whole = training[
+        np.array([rng.choice(np.flatnonzero(training.measured[:, at])) for at in columns])
+    ]
     rest = whole.without(columns[:, None] == np.arange(len(is_wanted)))
     chances = np.exp(log_evidence(predictor, whole) - log_evidence(predictor, rest))
     return columns, chances, np.sqrt((chances * (1 - chances)).clip(1e-3))
@@ -141,8 +148,6 @@ def run_until_mixed(
             chosen = settled[spaced.astype(int)]
             draws = pool.only(chosen)
             mixing = judge(draws)
-            if KNOBS.get("v"):
-                print(chains.num_steps, mixing and [float(np.quantile(e, SHARE).round(2)) for e in (mixing.of_predictions, mixing.of_noise) if len(e)], end="; ")
             if mixing is None or mixing.r_hat <= LIMIT or chains.num_steps >= most_steps:
                 return draws, mixing
             stop = math.ceil(GROWTH * chains.num_steps)

@@ -12,9 +12,13 @@ from pyro_icebreaker.posterior.predictive import Predictor
 from pyro_icebreaker.posterior.traces import Traces
 
 
-def log_evidence(predictor: Predictor, cells: Cells, generator: Generator | None = None) -> np.ndarray:
+def log_evidence(
+    predictor: Predictor, cells: Cells, generator: Generator | None = None
+) -> np.ndarray:
     """log p(the measured cells | draw) in original units, as ``[draw, row]``."""
-    result = predictor.map_rows(cells, lambda traces: traces.log_evidence.T, generator=generator).T.astype(float)
+    result = predictor.map_rows(
+        cells, lambda traces: traces.log_evidence.T, generator=generator
+    ).T.astype(float)
     for column, likelihood in enumerate(predictor.codec.likelihoods):
         if likelihood.count and not likelihood.column.has_levels:
             values, censor = cells.of(column)

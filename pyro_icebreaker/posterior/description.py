@@ -50,7 +50,9 @@ def describe(fitted: Fitted) -> tuple[Description, Arrays]:
         arrays["groups"] = training.groups
     arrays |= {name: getattr(draws, name).cpu().numpy() for name in DRAW_ARRAYS}
     arrays |= {f"params/{name}": value.cpu().numpy()[None] for name, value in draws.params.items()}
-    arrays |= {f"wiring/{name}": np.array([value]) for name, value in vars(blueprint.wiring).items()}
+    arrays |= {
+        f"wiring/{name}": np.array([value]) for name, value in vars(blueprint.wiring).items()
+    }
     is_custom = {
         "decoder": belgam.config.decoder is not None,
         "prior": belgam.config.prior is not None,
@@ -148,7 +150,9 @@ def assemble(stored: Stored) -> Fitted:
         tuple(map(len, stored.groups.values())),
         description["group_size"],
     )
-    params = {name: codec.tensor(value[None])[0] for name, value in _named(arrays, "params/").items()}
+    params = {
+        name: codec.tensor(value[None])[0] for name, value in _named(arrays, "params/").items()
+    }
     draws = Draws(**{name: codec.tensor(arrays[name]) for name in DRAW_ARRAYS}, params=params)
     return stored.fitted(*stored.code.parts.build(blueprint), draws)
 
@@ -156,13 +160,15 @@ def assemble(stored: Stored) -> Fitted:
 def _segments(stored: Description) -> Segments:
     knots, heights, slopes = (np.array(stored[name]) for name in ("knots", "heights", "slopes"))
     bends = np.reshape(stored["bends"], (-1, len(heights)))
-    return Segments(knots, bends, heights, slopes, stored["unit_cells"])
+    return Segments(knots, bends, heights, slopes, stored["unit_doubt"])
 
 
 def _named(arrays: Arrays, prefix: str) -> dict[str, Any]:
     """The arrays under a prefix, without the first axis that lets a file hold a scalar."""
     return {
-        name.removeprefix(prefix): each[0] for name, each in arrays.items() if name.startswith(prefix)
+        name.removeprefix(prefix): each[0]
+        for name, each in arrays.items()
+        if name.startswith(prefix)
     }
 
 

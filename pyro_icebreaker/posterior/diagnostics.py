@@ -74,7 +74,9 @@ def _unexplained(predictor: Predictor, training: Cells) -> np.ndarray:
     def moments(traces: Traces) -> torch.Tensor:
         return torch.stack([traces.mean, traces.variance.sqrt()]).permute(2, 0, 1, 3)
 
-    mean, spread = codec.tensor(predictor.map_rows(whole.without(is_hidden), moments)).permute(1, 2, 0, 3)
+    mean, spread = codec.tensor(predictor.map_rows(whole.without(is_hidden), moments)).permute(
+        1, 2, 0, 3
+    )
     start, stop = (
         ndtr((predictor.bend(end[None]) - mean) / spread).mean(0).cpu().numpy()
         for end in (lower, lower + truth.width)

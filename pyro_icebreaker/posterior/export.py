@@ -138,7 +138,9 @@ def _of_numbers(predictor: Predictor, rows: Cells, at: int) -> tuple[np.ndarray,
     def read(traces: Traces) -> Tensor:
         centre, spread = traces.mean[..., output], traces.variance[..., output].sqrt()
         spread = (unbend(centre + spread) - unbend(centre - spread)) / 2
-        return torch.cat([traces.average(means(traces.location[..., output])), spread**2], -1).transpose(0, 1)
+        return torch.cat(
+            [traces.average(means(traces.location[..., output])), spread**2], -1
+        ).transpose(0, 1)
 
     mean, variance = np.moveaxis(predictor.map_rows(rows, read).astype(float), -1, 0)
     return mean * means.unit + means.centre, variance
@@ -149,11 +151,19 @@ def _of_levels(predictor: Predictor, rows: Cells, at: int) -> tuple[np.ndarray, 
     if predictor.is_drawn[at]:  # A count of particles would move in steps.
         column, evidence = np.arange(rows.values.shape[1]), []
         for value in predictor.codec.levels(at).level_values:
-            evidence.append(log_evidence(predictor, replace(rows, values=np.where(column == at, value, rows.values))))
+            evidence.append(
+                log_evidence(
+                    predictor, replace(rows, values=np.where(column == at, value, rows.values))
+                )
+            )
         chances = softmax(np.stack(evidence).T, axis=-1)
     else:
-        chances = predictor.map_rows(rows, lambda traces: traces.average(traces.levels(at)).transpose(0, 1)).astype(float)
-    return chances @ _scores(predictor.codec.levels(at))[: chances.shape[-1]], (1 - (chances**2).sum(-1)).clip(0)
+        chances = predictor.map_rows(
+            rows, lambda traces: traces.average(traces.levels(at)).transpose(0, 1)
+        ).astype(float)
+    return chances @ _scores(predictor.codec.levels(at))[: chances.shape[-1]], (
+        1 - (chances**2).sum(-1)
+    ).clip(0)
 
 
 def _scores(likelihood: Levels) -> np.ndarray:
@@ -171,7 +181,10 @@ def _replicates(predictor: Predictor, cells: Cells, columns: np.ndarray) -> np.n
 
     def given(is_kept: np.ndarray) -> np.ndarray:
         rows, few = cells.without(~is_kept), predictor.with_particles(16 if is_kept.any() else 4)
-        parts = [draw_rows(few, rows[at : at + size], generator) [..., columns] for at in range(0, len(rows), size)]
+        parts = [
+            draw_rows(few, rows[at : at + size], generator)[..., columns]
+            for at in range(0, len(rows), size)
+        ]
         return np.concatenate(parts, axis=1)
 
     blank = given(np.zeros_like(is_complete))

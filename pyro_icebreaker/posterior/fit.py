@@ -63,7 +63,9 @@ def fit(
     cells, row_ids = cells[cells.started], table.index[cells.started]
 
     positions = tuple(map(names.index, targets))
-    predictor, warnings = fit_cells(cells, schema, positions, groups, config, int(seed), parts, kernel)
+    predictor, warnings = fit_cells(
+        cells, schema, positions, groups, config, int(seed), parts, kernel
+    )
     fills = sizing.sizes_for_fills(config, cells.measured)
     if warnings:
         notice(" ".join(warnings))

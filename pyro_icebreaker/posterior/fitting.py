@@ -42,6 +42,11 @@ class Parts:
                     f"{name} must be a subclass of ib.{base.__name__}, not {part!r}."
                 )
 
+    @property
+    def concern_z(self) -> bool:
+        """Whether they change how ``z`` acts, or how it is inferred."""
+        return self.guide is not None or (self.model or Belgam).decode is not Belgam.decode
+
     def build(
         self, blueprint: Blueprint, seed: int = 0, links: Links | None = None
     ) -> tuple[Belgam, Guide]:
@@ -72,7 +77,8 @@ def fit_cells(
     codec = Codec(learn_likelihoods(cells, [schema[n] for n in names], config.warp), config.device)
     found = survey(codec, cells) if len(cells) else None
     num_factors = 0 if found is None else found.num_factors
-    cap, config = sizing.most_steps(config), sizing.sized(config, cells.measured, num_factors, max(num_groups, default=0))
+    cap, most_groups = sizing.most_steps(config), max(num_groups, default=0)
+    config = sizing.sized(config, cells.measured, num_factors, most_groups, parts.concern_z)
     wiring = Wiring.none(codec.num_outputs)
     if found is not None and _has_links(config):
         wiring = wire(codec, training, found, targets, config.link_units or 0)
@@ -86,7 +92,9 @@ def fit_cells(
         cells = training = Cells.empty(1, len(names))  # The model's own statements are data.
     data = replace(codec.encode(cells), sources=belgam.encode(training, every_gap=False).sources)
     chains = Chains(belgam, guide, data, seed, kernel, found)
-    draws, mixing = run_until_mixed(chains, lambda d: mixing_of(predictor_of(d), training), cap or 0)
+    draws, mixing = run_until_mixed(
+        chains, lambda d: mixing_of(predictor_of(d), training), cap or 0
+    )
     belgam.config = config.replace(num_steps=chains.num_steps)
     return predictor_of(draws), fit_warnings(predictor_of(draws), training, mixing, cap)
 

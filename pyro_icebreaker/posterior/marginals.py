@@ -151,18 +151,26 @@ class Means:
             own = nodes[:1] * 0 if predictor.is_drawn[codec.scalars[output]] else nodes
             bent = grid[:, None] + predictor.scale[:, output, None, None] * own
             latents = predictor.bend.only(slice(output, output + 1)).inverse(bent.unsqueeze(-1))
-            lowest, low, centre, high, highest = likelihood.to_value(np.array([-FAR, -2, 0, 2, FAR]))
+            lowest, low, centre, high, highest = likelihood.to_value(
+                np.array([-FAR, -2, 0, 2, FAR])
+            )
             self.centre[at], self.unit[at] = centre, (high - low) or 1.0
-            values = likelihood.to_value(latents[..., 0].cpu().double().numpy()).clip(*likelihood.mean_range)
+            values = likelihood.to_value(latents[..., 0].cpu().double().numpy()).clip(
+                *likelihood.mean_range
+            )
             self.table[:, :, at] = codec.tensor(((values - centre) / self.unit[at]).mean(-1))
-            self.lowest[at], self.highest[at] = (np.array([lowest, highest]) - centre) / self.unit[at]
+            self.lowest[at], self.highest[at] = (np.array([lowest, highest]) - centre) / self.unit[
+                at
+            ]
 
     def __call__(self, location: Tensor) -> Tensor:
         """``[draw, row, particle, output]``."""
         along = (location.flatten(1, 2) - GRID[0]).mul_(1 / (GRID[1] - GRID[0]))
         left = along.clamp(0, len(GRID) - 2).floor_()
         index = left.long()
-        means = self.table.gather(1, index).lerp_(self.table[:, 1:].gather(1, index), along.sub_(left))
+        means = self.table.gather(1, index).lerp_(
+            self.table[:, 1:].gather(1, index), along.sub_(left)
+        )
         return means.clamp_(self.lowest, self.highest).view_as(location)
 
 

@@ -92,10 +92,14 @@ def _fitted_again(stored: Stored) -> Fitted:
     last = stored.config(stored.description["stages"][-1]["config"])
     config = type(last)(noise=last.noise, noise_scale=last.noise_scale, device=last.device)
     own = stored.code.likelihoods
-    schema = type(stored.schema)(replace(c, likelihood=own.get(c.name)) for c in stored.schema.values())
+    schema = type(stored.schema)(
+        replace(c, likelihood=own.get(c.name)) for c in stored.schema.values()
+    )
     arguments = stored.training, schema, stored.targets, stored.groups, config
     predictor, warnings = fit_cells(*arguments, 0, stored.code.parts, None)
-    return replace(stored.fitted(predictor.belgam, predictor.guide, predictor.draws), warnings=warnings)
+    return replace(
+        stored.fitted(predictor.belgam, predictor.guide, predictor.draws), warnings=warnings
+    )
 
 
 def _likelihood(stored: Stored, at: int, state: Description) -> Likelihood:
@@ -119,11 +123,17 @@ class _Stage:
     def __init__(self, stored: Stored, codec: Codec, number: int) -> None:
         self.stored, self.codec, self.number = stored, codec, number
         self.described = described = stored.description["stages"][number]
-        self.config, self.prior = stored.config(described["config"]), SimpleNamespace(**described["spreads"])
+        self.config, self.prior = (
+            stored.config(described["config"]),
+            SimpleNamespace(**described["spreads"]),
+        )
         self.columns = np.array(described["columns"])
         self.outputs = np.flatnonzero(np.isin(codec.output_columns, self.columns))
         self.group_size = min(len(self.outputs), MOST_GROUP_FACTORS)
-        self.latent_dim, self.hidden_sizes = self.config.latent_dim or 0, self.config.hidden_sizes or ()
+        self.latent_dim, self.hidden_sizes = (
+            self.config.latent_dim or 0,
+            self.config.hidden_sizes or (),
+        )
         self.num_hidden = self.hidden_sizes[-1] if self.hidden_sizes else 0
         self.is_regression = number > 0 and len(self.columns) == 1
 
@@ -157,7 +167,10 @@ class _Stage:
         sizes = dict(belgam.globals.sizes)
         if isinstance(belgam.decoder, Residual):
             sizes["weights"] = self.decoder_layout.size
-        own = {"noise": 1 + len(self.columns), "slopes": self.number and self.regression_layout.size}
+        own = {
+            "noise": 1 + len(self.columns),
+            "slopes": self.number and self.regression_layout.size,
+        }
         for at, grouping in enumerate(belgam.groupings):
             own[f"group_loadings_{at}"] = self.group_size * (len(self.outputs) + 1)
             own[f"group_effects_{at}"] = self.group_size * grouping.num_groups
@@ -173,7 +186,9 @@ class _Stage:
             shapes = layer_shapes([size, *self.hidden_sizes])
             zeros = [weights.new_zeros(len(weights), *shape) for shape in shapes]
             head = weights.new_zeros(len(weights), len(self.outputs), size + units)
-            return Layers(list(zip(zeros[::2], zeros[1::2], strict=True)), head, prior.bias * weights)
+            return Layers(
+                list(zip(zeros[::2], zeros[1::2], strict=True)), head, prior.bias * weights
+            )
         *layers, head, bias, gain, relevance, common = self.decoder_layout.unpack(weights)
         importance = self.importance(size)
         fan_in = [prior.slope * importance[:, None], *(w**-0.5 for w in self.hidden_sizes)]
@@ -186,7 +201,9 @@ class _Stage:
         head = head * sd * (prior.log_relevance * relevance + prior.log_gain * gain).exp()
         head[..., size - 1] += prior.common * common[..., 0]
         hidden = zip(layers[::2], fan_in, layers[1::2], strict=False)
-        return Layers([(slope * sd, offset) for slope, sd, offset in hidden], head, prior.bias * bias)
+        return Layers(
+            [(slope * sd, offset) for slope, sd, offset in hidden], head, prior.bias * bias
+        )
 
     def noise_scale(self, weights: Tensor) -> Tensor:
         prior, floor = self.prior, self.codec.tensor(np.array(self.described["noise_floor"]))
@@ -196,18 +213,31 @@ class _Stage:
     def group_loadings(self, weights: Tensor) -> Tensor:
         size, prior = self.group_size, self.prior
         loadings, relevance = Layout([(size, len(self.outputs)), (size, 1)]).unpack(weights)
-        sd = prior.group * self.importance(size)[:, None] * (prior.group_log_relevance * relevance).exp()
+        sd = (
+            prior.group
+            * self.importance(size)[:, None]
+            * (prior.group_log_relevance * relevance).exp()
+        )
         return self.widened(loadings * sd)
 
     def regression(self, weights: Tensor) -> list[Tensor]:
         """The first four parts of its :class:`LinkWeights`, on the stage's own features."""
-        linear, inner, offset, outer, relevance, gain, strengths = self.regression_layout.unpack(weights)
+        linear, inner, offset, outer, relevance, gain, strengths = self.regression_layout.unpack(
+            weights
+        )
         prior, gain = self.prior, (self.prior.log_gain * gain).exp()
         relevance = (prior.input_log_relevance * relevance).exp() / linear.shape[1] ** 0.5
         strengths = (prior.input_log_strength * strengths).exp()
         linear = linear * relevance * (prior.input_linear * strengths[..., :1] * gain)
-        outer = outer * (prior.input_network / max(self.num_hidden, 1) ** 0.5 * strengths[..., 1:] * gain)
-        return [self.widened(linear), inner * prior.input_slope * relevance, offset, self.widened(outer)]
+        outer = outer * (
+            prior.input_network / max(self.num_hidden, 1) ** 0.5 * strengths[..., 1:] * gain
+        )
+        return [
+            self.widened(linear),
+            inner * prior.input_slope * relevance,
+            offset,
+            self.widened(outer),
+        ]
 
 
 def _wiring(codec: Codec, stages: list[_Stage]) -> Wiring:
@@ -218,12 +248,20 @@ def _wiring(codec: Codec, stages: list[_Stage]) -> Wiring:
         ranks[stage.outputs] = stage.number
     inputs = np.concatenate([stage.outputs for stage in stages[:-1]])
     zeros, ones = np.zeros(len(inputs)), np.ones(len(inputs))
-    has_levels = np.array([codec.likelihoods[at].column.has_levels for at in codec.output_columns[inputs]])
+    has_levels = np.array(
+        [codec.likelihoods[at].column.has_levels for at in codec.output_columns[inputs]]
+    )
     coding = {"centre": zeros, "spread": ones, "anchor": zeros, "slack": 0.25 * has_levels}
     gain = 1.0 * (inputs < len(codec.scalars))
     return Wiring(
-        ranks, inputs, ones, gain=gain, covariance=np.diag(ones), contrasts=np.zeros((len(inputs), 0)),
-        unit_ranks=np.zeros(0, dtype=int), **coding,
+        ranks,
+        inputs,
+        ones,
+        gain=gain,
+        covariance=np.diag(ones),
+        contrasts=np.zeros((len(inputs), 0)),
+        unit_ranks=np.zeros(0, dtype=int),
+        **coding,
     )
 
 
@@ -240,7 +278,9 @@ def _position(belgam: Belgam, stages: list[_Stage]) -> Tensor:
         sites["weights"] = belgam.decoder.weights_of(layers)
     if "noise" in sites:
         order = np.argsort(np.concatenate([stage.columns for stage in stages]))
-        sites["noise"] = belgam.noise_weights(torch.cat(parts("noise", _Stage.noise_scale), 1)[:, order])
+        sites["noise"] = belgam.noises.weights_of(
+            torch.cat(parts("noise", _Stage.noise_scale), 1)[:, order]
+        )
     if "slopes" in sites:
         sites["slopes"] = torch.cat([own["slopes"] for own in old], 1)
     for at, grouping in enumerate(belgam.groupings):
@@ -279,9 +319,13 @@ class _Regressions(Links):
         self.layout = Layout([(stage.regression_layout.size,) for stage in stages])
         self._codings = [self._coding(stage) for stage in stages]
         # For the guide, how the features move with each input: [input, feature].
-        steps = torch.eye(len(wiring.inputs), dtype=torch.float32, device=codec.device)[None, :, None]
+        steps = torch.eye(len(wiring.inputs), dtype=torch.float32, device=codec.device)[
+            None, :, None
+        ]
         spans = codec.tensor(np.where(wiring.gain > 0, 2.0, 1.0))
-        self._tangent = (self.features(steps) - self.features(steps * (1 - spans)))[0, :, 0].div(spans).T
+        self._tangent = (
+            (self.features(steps) - self.features(steps * (1 - spans)))[0, :, 0].div(spans).T
+        )
 
     def _coding(self, stage: _Stage) -> list[tuple[int, Likelihood]]:
         columns = np.unique(self.codec.output_columns[self.wiring.ranks < stage.number])
@@ -295,7 +339,9 @@ class _Regressions(Links):
         for stage, coding in zip(self.stages, self._codings, strict=True):
             straight = stage.described["inputs"]["straight"]
             raw = [self._raw(latents[..., owners == at], at, each, straight) for at, each in coding]
-            centre, matrix = (stage.stored.arrays[f"{stage.number}/{n}"] for n in ("centre", "matrix"))
+            centre, matrix = (
+                stage.stored.arrays[f"{stage.number}/{n}"] for n in ("centre", "matrix")
+            )
             found.append((np.concatenate(raw, -1) - centre) @ matrix)
         features = np.concatenate(found, -1).clip(-FEATURE_REACH, FEATURE_REACH)
         return self.codec.tensor(np.moveaxis(features, -1, 1))
@@ -315,8 +361,12 @@ class _Regressions(Links):
 
     def __call__(self, weights: Tensor) -> LinkWeights:
         own = zip(self.stages, self.layout.unpack(weights), strict=True)
-        linear, inner, offset, outer = zip(*(stage.regression(each) for stage, each in own), strict=True)
-        exact = LinkWeights(torch.cat(linear, 1), _blocks(list(inner)), torch.cat(offset, 2), torch.cat(outer, 1))
+        linear, inner, offset, outer = zip(
+            *(stage.regression(each) for stage, each in own), strict=True
+        )
+        exact = LinkWeights(
+            torch.cat(linear, 1), _blocks(list(inner)), torch.cat(offset, 2), torch.cat(outer, 1)
+        )
         tangents = self._tangent @ exact.linear, self._tangent @ exact.inner
         return _Recoded(*tangents, exact.offset, exact.outer, links=self, exact=exact)
 

@@ -23,14 +23,13 @@ from pyro_icebreaker.model.distributions import Noise
 from pyro_icebreaker.model.gap_proposal import ProposedGaps
 from pyro_icebreaker.model.guide import Guide
 from pyro_icebreaker.model.inputs import Drawn
-from pyro_icebreaker.model.priors import KNOBS
 from pyro_icebreaker.model.proposal import balanced_noise
 from pyro_icebreaker.model.strides import flip
 from pyro_icebreaker.posterior.traces import Traces
 from pyro_icebreaker.progress import progress
 
 NUM_PARTICLES = 32
-NUM_ROUNDS = KNOBS.get("prounds", 2)  # Of the gaps' proposal. New rows can have far more gaps than the fitted ones.
+NUM_ROUNDS = 2  # Of the gaps' proposal. New rows can have far more gaps than the fitted ones.
 # Entries of [draw, row, particle, output] in one chunk: the first fits a processor's cache, and
 # the second bounds the memory that a wide table takes.
 SMALL_CHUNK, LARGE_CHUNK = 2**20, 2**24
@@ -181,7 +180,9 @@ class Predictor:
         the reader of the traces needs."""
         batch = self.belgam.encode(cells)
         per_particle = max(self.codec.num_outputs * cost, 32)
-        per_row = len(self) * max(self.num_particles * per_particle, self.belgam.noise_size(batch) ** 2)
+        per_row = len(self) * max(
+            self.num_particles * per_particle, self.belgam.noise_size(batch) ** 2
+        )
         size = max(1, int(SMALL_CHUNK / per_row), min(32, int(LARGE_CHUNK / per_row)))
         with progress(len(cells), "Predicting", "row") as bar:
             for start in range(0, len(cells), size):
@@ -191,7 +192,11 @@ class Predictor:
                 bar.update(len(chunk))
 
     def map_rows(
-        self, cells: Cells, read: Callable[[Traces], Tensor], cost: float = 1.0, generator: torch.Generator | None = None
+        self,
+        cells: Cells,
+        read: Callable[[Traces], Tensor],
+        cost: float = 1.0,
+        generator: torch.Generator | None = None,
     ) -> np.ndarray:
         """``read(traces)[row, ...]`` for all rows. Identical rows are traced once."""
         first, source = cells.distinct()
@@ -238,7 +243,9 @@ def with_gaps(belgam: Belgam, batch: Batch, location: Tensor, drawn: Drawn) -> T
         owners, own = codec.membership.argmax(1), location[..., len(codec.scalars) :]
         codes = torch.arange(len(owners), device=owners.device) - codec.membership.argmax(0)[owners]
         # A level's output is high for the level that was drawn, and low for the others.
-        chosen = torch.where(flip(drawn.levels)[..., owners] == codes, 1.0, -1.0) - codec.level_offsets
+        chosen = (
+            torch.where(flip(drawn.levels)[..., owners] == codes, 1.0, -1.0) - codec.level_offsets
+        )
         own[:] = torch.where(batch.sources.level_gaps[:, None, owners], chosen, own)
     return location
 

@@ -33,7 +33,9 @@ def model(predictor: Predictor, batch: Batch) -> None:
         with poutine.block(hide=["location"]), poutine.trace() as tracer:
             belgam.model(batch, len(predictor), count, predict=True)
         # A scope outside may have renamed the sites by now.
-        nodes = {name.rpartition("/")[2]: node["value"] for name, node in tracer.trace.nodes.items()}
+        nodes = {
+            name.rpartition("/")[2]: node["value"] for name, node in tracer.trace.nodes.items()
+        }
         with poutine.block():
             sites = belgam.globals.flat(nodes)
             scale, bend = belgam.noise_scale(sites), belgam.bend(sites)
@@ -41,7 +43,9 @@ def model(predictor: Predictor, batch: Batch) -> None:
     with torch.no_grad():
         if "gaps" in nodes:
             assert batch.sources is not None
-            location = with_gaps(belgam, batch, location, Drawn.unpack(nodes["gaps"], batch.sources))
+            location = with_gaps(
+                belgam, batch, location, Drawn.unpack(nodes["gaps"], batch.sources)
+            )
         drawn = with_own_cells(belgam.codec, location, scale, int(torch.randint(2**62, ())))
         is_drawn = belgam.codec.tensor(predictor.is_drawn[belgam.codec.output_columns])
         weights = torch.ones_like(location[..., 0]) / count

@@ -5,23 +5,25 @@ import math
 import numpy as np
 
 from pyro_icebreaker.config import Config
-from pyro_icebreaker.model.priors import KNOBS
 
-FIRST_STEPS, MOST_STEPS = KNOBS.get("steps", 200), KNOBS.get("cap", 800)  # Before the first look at the chains, and in all.
-BATCH_SIZE = KNOBS.get("B", 512)
+FIRST_STEPS, MOST_STEPS = 200, 800  # Before the first look at the chains, and in all.
+FEW_PARTICLES, PARTICLES = 4, 16
+BATCH_SIZE = 512
 LARGE = 4000  # Cells from which the posterior is narrow enough for fewer draws in a fill.
 HUGE = 50_000
 WIDE = 200  # Columns from which every draw costs enough memory and time to keep fewer.
-LEAST_FACTORS, SPARE_FACTORS = KNOBS.get("kmin", 8), 2  # The prior shrinks those that the data do not need.
+LEAST_FACTORS, SPARE_FACTORS = 8, 2  # The prior shrinks those that the data do not need.
 GROUP_FACTORS = 10
-LINK_UNITS = KNOBS.get("H", 32)
+LINK_UNITS, MLP_UNITS = 32, 24
 ROWS_PER_GROUP = 8  # A minibatch holds this many of a group's rows, or else all of them.
 
 
 def sizes_for_fills(config: Config, measured: np.ndarray) -> tuple[int, int]:
     """The draws and the particles that means and quantiles are taken over."""
     num_cells, is_wide = measured.sum(), measured.shape[1] >= WIDE
-    draws = config.num_draws or (16 if num_cells >= HUGE else 32 if is_wide or num_cells >= LARGE else 64)
+    draws = config.num_draws or (
+        16 if num_cells >= HUGE else 32 if is_wide or num_cells >= LARGE else 64
+    )
     return draws, 8 if is_wide else 16 if num_cells >= LARGE else 32
 
 
@@ -31,35 +33,49 @@ def most_steps(config: Config) -> int | None:
     return None if is_set else round(MOST_STEPS * config.effort)
 
 
-def sized(config: Config, measured: np.ndarray, num_factors: int, num_groups: int) -> Config:
+def sized(
+    config: Config,
+    measured: np.ndarray,
+    num_factors: int,
+    num_groups: int,
+    has_own_parts: bool = False,
+) -> Config:
     """``config`` with every size filled in, given ``measured[started row, column]``.
 
-    ``num_factors`` is what a linear fit needed.
+    ``num_factors`` is what a linear fit needed. ``has_own_parts`` says that the user wrote the
+    guide or the map from ``z``.
     """
     num_rows, num_columns = measured.shape
     batch_size, num_steps = _batch_size(config, num_rows, num_groups), config.num_steps
     if num_steps is None and config.num_epochs is not None:
         num_steps = config.num_epochs * math.ceil(num_rows / batch_size)
     num_draws = config.num_draws or config.num_chains * (16 if num_columns >= WIDE else 64)
-    is_linear = config.hidden_sizes == ()
+    hidden_sizes = (MLP_UNITS,) if config.network == "mlp" else ()
+    link_units = 0 if config.hidden_sizes == () else LINK_UNITS
     return config.replace(
         effort=1.0,
         num_steps=max(1, round((FIRST_STEPS if num_steps is None else num_steps) * config.effort)),
         num_draws=config.num_chains if config.point_estimate else num_draws,
         batch_size=batch_size,
-        num_particles=config.num_particles or KNOBS.get("P", 4),
+        num_particles=config.num_particles
+        or (FEW_PARTICLES if _is_nearly_exact(config) and not has_own_parts else PARTICLES),
         conditional_weight=config.conditional_weight or 0.0,
         latent_dim=config.latent_dim
         or min(_most_factors(num_columns), max(LEAST_FACTORS, num_factors + SPARE_FACTORS)),
-        hidden_sizes=config.hidden_sizes or ((24,) if config.hidden_sizes is None and config.network == "mlp" else ()),
-        link_units=(0 if is_linear else LINK_UNITS) if config.link_units is None else config.link_units,
+        hidden_sizes=hidden_sizes if config.hidden_sizes is None else config.hidden_sizes,
+        link_units=link_units if config.link_units is None else config.link_units,
     )
+
+
+def _is_nearly_exact(config: Config) -> bool:
+    """Whether the guide starts at about the posterior, so that few particles will do."""
+    is_linear = config.decoder is None and config.network == "residual" and not config.hidden_sizes
+    return is_linear and config.encoder == "factors"
 
 
 def _most_factors(num_columns: int) -> int:
     """Ledermann's bound: with their noises, this many have a weight for every covariance."""
-    if KNOBS.get("noled"): return num_columns
-    return max(1, math.ceil(num_columns + 0.5 - math.sqrt(2 * num_columns + 0.25)) + KNOBS.get("led", 0))
+    return max(1, math.ceil(num_columns + 0.5 - math.sqrt(2 * num_columns + 0.25)))
 
 
 def _batch_size(config: Config, num_rows: int, num_groups: int) -> int:

@@ -14,6 +14,15 @@ from pyro_icebreaker.study.snapshot import Snapshot
 if TYPE_CHECKING:
     from pyro_icebreaker.posterior.posterior import Posterior
 
+# A stored config lists every setting. One without "link_units" has these where its user chose
+# nothing, and they do not suit today's model.
+FORMER_DEFAULTS = (
+    ("batch_size", 128),
+    ("preconditioner", "frozen"),
+    ("step_size", 0.4),
+    ("friction", 0.15),
+)
+
 
 class Fit:
     """The posterior given a snapshot, made when it is first called for. Nobody waits for it."""
@@ -69,4 +78,6 @@ class Fit:
 
 def config_of(snapshot: Snapshot) -> Config | None:
     stored = snapshot.settings["config"]
+    if stored is not None and "link_units" not in stored:
+        stored = {name: v for name, v in stored.items() if (name, v) not in FORMER_DEFAULTS}
     return None if stored is None else Config.from_json(stored)

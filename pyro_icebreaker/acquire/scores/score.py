@@ -78,4 +78,6 @@ class Score:
             return scores
 
         fitted = fitted_of(posterior)
-        return fitted.map_rows(fitted.read(table).cells, checked, self.cost, self.num_draws).astype(float)
+        return fitted.map_rows(fitted.read(table).cells, checked, self.cost, self.num_draws).astype(
+            float
+        )

@@ -55,7 +55,7 @@ class Stakes:
 
     @classmethod
     def from_completed_rows(cls, situation: Situation, targets: Sequence[int]) -> "Stakes":
-        """For a model that takes some columns as given: each draw's rank correlations in a sample
+        """For a model whose columns depend on each other: each draw's rank correlations in a sample
         of the table's own rows, completed by that draw."""
         table, rng = situation.table, situation.rng
         rows = rng.permutation(len(table))[:ROWS_COMPLETED]

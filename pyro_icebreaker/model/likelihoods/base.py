@@ -25,15 +25,15 @@ class Segments:
 
     ``knots`` cut the scale into one more segments. The model gives each segment the slope
     exp(Σ sampled coefficient * ``bends[bend, segment]``). Other columns see a bent latent value
-    y as ``heights[segment] + slopes[segment] * y``: as it is, or as its level. ``unit_cells``
-    is how many values set the scale's unit, if it has one.
+    y as ``heights[segment] + slopes[segment] * y``: as it is, or as its level. ``unit_doubt``
+    is the prior spread of the logarithm of the scale's unit.
     """
 
     knots: np.ndarray
     bends: np.ndarray
     heights: np.ndarray
     slopes: np.ndarray
-    unit_cells: float = np.inf
+    unit_doubt: float = 0.0
 
     @classmethod
     def smooth(cls, knots: np.ndarray, bends: np.ndarray) -> "Segments":

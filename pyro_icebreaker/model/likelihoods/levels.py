@@ -10,6 +10,9 @@ from pyro_icebreaker.tables.schema import Column
 
 MAX_STEP_BENDS = 8
 STEP_SPREAD = 0.3  # The prior spread of the logarithm of a step between two cuts.
+# Cells from which the cuts' whole width is as unsure as a factor of e. Selection can shrink it
+# that much, and fewer cells could not tell.
+FREE_UNIT = 500
 
 
 class Levels(Likelihood):
@@ -77,7 +80,8 @@ class Ordered(Levels):
         bends = np.cos(np.pi * waves * along) / np.sqrt(max(len(waves), 1) / 2)
         heights = ndtri(np.cumsum(self.shares) - self.shares / 2)
         bends = bends[:0] if self.straight else STEP_SPREAD * bends
-        return Segments(cuts, bends, heights, np.zeros(len(heights)))
+        doubt = min(1.0, self.count / FREE_UNIT) if steps and not self.straight else 0.0
+        return Segments(cuts, bends, heights, np.zeros(len(heights)), doubt)
 
 
 class Unordered(Levels):

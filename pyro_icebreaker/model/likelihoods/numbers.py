@@ -21,8 +21,7 @@ _RANGES = ("trusted", "rims", "mean_range")
 RIM = 0.002  # Of a bounded range: a value on a bound says that it lies at most this far inside.
 # Prior spreads of a map's bends: back to a straight line, of the skew, of the weight of the
 # shoulders, and of the slope beyond the bought values.
-from pyro_icebreaker.model.priors import KNOBS
-BENDS = np.array(KNOBS.get("bends", [0.5, 0.1, 0.1, 0.15]))
+BENDS = np.array([0.5, 0.1, 0.1, 0.15])
 
 
 class Real(Likelihood):
@@ -67,7 +66,10 @@ class Real(Likelihood):
         if len(values) and not self.straight:
             (low, high), tame = warp.body, without_wild(values)
             if low == high:
-                self.is_flat, self.mean_range = True, (self.floor if self.floor > -np.inf and not self.keeps_linear else low, high)
+                self.is_flat, self.mean_range = (
+                    True,
+                    (self.floor if self.floor > -np.inf and not self.keeps_linear else low, high),
+                )
             self.trusted = (
                 low if values.min() < min(low, tame.min()) else -np.inf,
                 high if values.max() > max(high, tame.max()) else np.inf,
@@ -101,7 +103,10 @@ class Real(Likelihood):
         side = (values > high).astype(int) - (values < low)
         # A limit that points back at the body loses nothing by being taken at its word.
         side[side == -censor] = 0
-        values, censor = np.where(side, values.clip(low, high), values), np.where(side, side, censor)
+        values, censor = (
+            np.where(side, values.clip(low, high), values),
+            np.where(side, side, censor),
+        )
         lower, upper = self.interval(values, censor)
         if self.is_flat:
             # All bought values were equal: as exact points they would collapse the noise.
@@ -127,7 +132,7 @@ class Real(Likelihood):
             log_run = np.pad(np.log(np.diff(inner / np.ptp(inner)) / steps), 1, "edge")
             tails = np.isin(np.arange(len(middles)), [0, len(knots)])
             bends = np.array([log_run, middles, np.abs(middles), tails]) * BENDS[:, None]
-        return replace(Segments.smooth(knots, bends), unit_cells=self.count)
+        return replace(Segments.smooth(knots, bends), unit_doubt=max(self.count, 1) ** -0.5)
 
     def state(self) -> dict[str, Any]:
         knots = {"values": self.warp.values.tolist(), "latents": self.warp.latents.tolist()}

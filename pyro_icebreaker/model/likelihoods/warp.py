@@ -15,8 +15,7 @@ from pyro_icebreaker.model.likelihoods.base import REACH
 Bounds = tuple[float, float]
 UNBOUNDED = (-np.inf, np.inf)
 # Share of the map that follows smoothed normal scores; the rest keeps linear relations linear.
-from pyro_icebreaker.model.priors import KNOBS
-NORMAL_SCORE_SHARE = KNOBS.get('ns', 0.35)
+NORMAL_SCORE_SHARE = 0.35
 BANDWIDTH = 0.5
 NUM_KNOTS = 13
 # Box-Cox powers for positive columns, each with the log odds against it before any data.
