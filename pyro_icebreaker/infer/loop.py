@@ -52,7 +52,8 @@ class Draws:
 
     def joined(self, later: "Draws") -> "Draws":
         pairs = {name: [getattr(each, name) for each in (self, later)] for name in _PER_DRAW}
-        return replace(later, **{name: torch.cat(pair, 1) for name, pair in pairs.items()})
+        joined: dict[str, Any] = {name: torch.cat(pair, 1) for name, pair in pairs.items()}
+        return replace(later, **joined)
 
 
 class _Adam(torch.optim.Optimizer):
@@ -224,13 +225,12 @@ def draw_from_prior(belgam: Belgam, guide: Guide, seed: int) -> Draws:
     with isolated():
         position = belgam.globals.from_prior(math.prod(shape), seed).unflatten(0, shape)
     encoder = guide.initial_weights(math.prod(shape), torch.Generator().manual_seed(seed))
-    calm = torch.zeros(config.num_chains, dtype=torch.long)
-    parts = (position, encoder.unflatten(0, shape), position.new_ones(shape), calm)
-    return Draws(*(part.to(config.device) for part in parts))
+    calm = position.new_zeros(config.num_chains, dtype=torch.long)
+    return Draws(position, encoder.unflatten(0, shape).to(position), position.new_ones(shape), calm)
 
 
 def _mirrored_noise(belgam: Belgam, batch: Batch, generator: torch.Generator) -> Tensor:
-    """``[chain, row, particle, n]`` in mirrored pairs, which cancels much of the gradient's noise."""
+    """``[chain, row, particle, n]`` in mirrored pairs, which cancel much gradient noise."""
     config = belgam.config
     assert config.num_particles is not None
     shape = (

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.model.batch import Batch
-from pyro_icebreaker.model.sites import one_pass
+from pyro_icebreaker.model.sites import has_density, one_pass
 from pyro_icebreaker.model.strides import flip
 
 Program = Callable[[Batch], None]
@@ -42,9 +42,7 @@ def _sites(trace: Trace, in_rows: bool) -> list[Any]:
     return [
         node
         for node in trace.nodes.values()
-        if node["type"] == "sample"
-        and not site_is_subsample(node)
-        and not node["infer"].get("_deterministic")
+        if has_density(node)
         and any(frame.name == "rows" for frame in node["cond_indep_stack"]) == in_rows
     ]
 

@@ -9,7 +9,7 @@ from pyro_icebreaker.infer.linear import LEAST_VARIANCE
 from pyro_icebreaker.infer.survey import Survey
 from pyro_icebreaker.model.cells import Cells
 from pyro_icebreaker.model.codec import Codec
-from pyro_icebreaker.model.links import Wiring
+from pyro_icebreaker.model.links import CODING, Wiring
 
 GAP_COST = 0.25  # Nats of curvature that it is worth to have one gap fewer to integrate over.
 # An input's prior spread grows from nothing to its whole between these shares of the later cells
@@ -45,9 +45,8 @@ def wire(
     unit_ranks = _unit_ranks(ranks[inputs[0]] + 1, len(order) - 1, num_curves, num_units)
     contrasts = _contrasts(found.filled[:, inputs], found.mask[:, inputs], np.array(is_plain))
     covariance = _covariance(found, inputs, coding)
-    return Wiring(
-        ranks, inputs, strength[inputs], *coding.T, covariance, contrasts, unit_ranks, num_curves
-    )
+    named = dict(zip(CODING, coding.T, strict=True), strength=strength[inputs])
+    return Wiring(ranks, inputs, covariance, contrasts, unit_ranks, num_curves, **named)
 
 
 def _unit_ranks(first: int, last: int, num_curves: int, num_units: int) -> np.ndarray:
@@ -92,7 +91,9 @@ def _curvature(codec: Codec, found: Survey) -> np.ndarray:
     return gains
 
 
-def _coding(codec: Codec, cells: Cells, output: int) -> tuple[float, float, float, float, float]:
+def _coding(
+    codec: Codec, cells: Cells, output: np.integer
+) -> tuple[float, float, float, float, float]:
     """An input's centre, spread, gain, anchor and slack, as :class:`Wiring` has them."""
     column = codec.output_columns[output]
     segments, likelihood = codec.segments[column], codec.likelihoods[column]

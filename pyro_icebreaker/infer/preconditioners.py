@@ -51,7 +51,7 @@ class Preconditioner(ABC):
         """B, the variance of G ∇U."""
         return torch.zeros_like(gain)
 
-    def watch(self, heat: Tensor) -> None:
+    def watch(self, heat: Tensor) -> None:  # noqa: B027
         """Sees the squared momenta after each step, over the temperature."""
 
     def momentum_limit(self, step: int) -> float:

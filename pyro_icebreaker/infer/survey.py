@@ -57,13 +57,12 @@ def survey(codec: Codec, cells: Cells) -> Survey:
 
 def _look(codec: Codec, cells: Cells, bends: np.ndarray) -> Survey:
     batch = codec.encode(cells, dense=True)
-    values, log_slopes = batch.value, torch.zeros_like(batch.value)
+    bent, slopes = batch.value, torch.ones_like(batch.value)
     if bends.any():
-        bend = codec.bends(codec.tensor(bends[None]), values.new_zeros(1, len(bends), 1))
-        values = bend(values[None])[0]
-        log_slopes = bend.on(batch.segment)[1][0].log()
+        bend = codec.bends(codec.tensor(bends[None]), bent.new_zeros(1, len(bends), 1))
+        bent, slopes = bend(bent[None])[0], bend.on(batch.segment)[1][0]
     values, slack, log_slopes = (
-        each.cpu().double().numpy() for each in (values, batch.slack, log_slopes)
+        t.cpu().double().numpy() for t in (bent, batch.slack, slopes.log())
     )
     mask, most, limit = batch.mask.cpu().numpy(), FIRST_FACTORS, min(MAX_FACTORS, len(bends) - 1)
     factors = factor_analysis(values, mask, slack, max(1, min(most, limit)))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -108,7 +109,7 @@ class Batch:
 
     def take(self, rows: Tensor | slice, num_level_cells: int = 0) -> "Batch":
         """A minibatch, less the padding that none of its rows needs."""
-        cells = {
+        cells: dict[str, Any] = {
             name: _rows(tensor, rows)
             for name in _PER_CELL
             if (tensor := getattr(self, name)) is not None
@@ -118,7 +119,7 @@ class Batch:
             needed = cells["mask"].any(0)
             needed[num_slots:] = needed[0] = True
             cells = {name: tensor[:, needed] for name, tensor in cells.items()}
-        per_row = {
+        per_row: dict[str, Any] = {
             name: tensor[rows] for name in _PER_ROW if (tensor := getattr(self, name)) is not None
         }
         return replace(self, **cells, **per_row, sources=self.sources and self.sources.take(rows))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -92,7 +93,7 @@ class Codec:
         owners = self.output_columns[len(self.scalars) :, None]
         # [level output, categorical column]
         self.membership = self.tensor((owners == self.categoricals).astype(float))
-        self.segments = segments or [each.segments() for each in likelihoods]  # [column]
+        self.segments = list(segments or [each.segments() for each in likelihoods])  # [column]
         self.bends = Bends([self.segments[at] for at in self.output_columns], device)
 
     def position(self, name: Hashable) -> int:
@@ -178,11 +179,9 @@ class Codec:
         lower[:, self.own_outputs] = np.nan_to_num(cells.values[:, self.scalars[self.own_outputs]])
         arrays = {"mask": mask, "lower": lower, "width": width, "level": level}
         arrays |= {"value": value, "slack": slack, "segment": segment, "top_segment": top_segment}
+        tensors: dict[str, Any] = {name: self.tensor(array) for name, array in arrays.items()}
         return Batch(
-            **{
-                name: self.tensor(a) if slotted else rows_last(self.tensor(a))
-                for name, a in arrays.items()
-            },
+            **{name: tensor if slotted else rows_last(tensor) for name, tensor in tensors.items()},
             index=self.tensor(index) if slotted else None,
             num_rows=len(cells),
             rows=torch.arange(len(cells), device=self.device),

@@ -106,7 +106,7 @@ class Inputs:
         return Sources(*(rows_last(codec.tensor(each)) for each in (*arrays, level_gaps)))
 
     def _evidence(
-        self, at: int, values: np.ndarray, censor: np.ndarray
+        self, at: np.integer, values: np.ndarray, censor: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """A latent value for each measurement, and the side that it is only a limit for."""
         column = self.columns[at]

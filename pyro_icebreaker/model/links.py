@@ -11,6 +11,8 @@ from pyro_icebreaker.model.decoders import Layout, heavy, multiplier
 from pyro_icebreaker.model.priors import Spreads
 from pyro_icebreaker.model.strides import affine
 
+CODING = ("centre", "spread", "gain", "anchor", "slack")
+
 
 @dataclass(frozen=True)
 class Wiring:
@@ -32,22 +34,22 @@ class Wiring:
 
     ranks: np.ndarray
     inputs: np.ndarray
+    covariance: np.ndarray
+    contrasts: np.ndarray
+    unit_ranks: np.ndarray
+    num_curves: int
     strength: np.ndarray
     centre: np.ndarray
     spread: np.ndarray
     gain: np.ndarray
     anchor: np.ndarray
     slack: np.ndarray
-    covariance: np.ndarray
-    contrasts: np.ndarray
-    unit_ranks: np.ndarray
-    num_curves: int = 0
 
     @classmethod
     def none(cls, num_outputs: int) -> "Wiring":
-        nothing, empty = np.zeros(0, dtype=int), np.zeros(0)
-        ranks = np.zeros(num_outputs, dtype=int)
-        return cls(ranks, nothing, *[empty] * 6, *[np.zeros((0, 0))] * 2, nothing)
+        nothing, square = np.zeros(0, dtype=int), np.zeros((0, 0))
+        coding = dict.fromkeys(("strength", *CODING), np.zeros(0))
+        return cls(np.zeros(num_outputs, dtype=int), nothing, square, square, nothing, 0, **coding)
 
 
 class _Units(torch.autograd.Function):
@@ -65,7 +67,8 @@ class _Units(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _steepness(*ctx.saved_tensors, ctx.split).mul_(gradient), None
+        x, y = ctx.saved_tensors
+        return _steepness(x, y, ctx.split).mul_(gradient), None
 
 
 def _steepness(x: Tensor, y: Tensor, split: int) -> Tensor:

@@ -40,7 +40,7 @@ class Noises:
         return torch.where(self._is_target, prior.target_noise, of_features)
 
     def weights_of(self, scale: Tensor) -> Tensor:
-        """The weights that give ``scale[chain, column]``, or as near as the prior's range allows."""
+        """The weights that give ``scale[chain, column]``, as far as the prior allows."""
         prior = self.spreads
         share = (scale - prior.noise_floor).maximum(0.1 * scale) / prior.noise_ceiling
         excess = share.clamp_max(0.85).logit() - self._medians

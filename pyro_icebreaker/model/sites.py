@@ -46,6 +46,12 @@ def once(value: Tensor, key: Hashable, compute: Callable[[], T]) -> T:
     return kept[value, key]
 
 
+def has_density(node: Any) -> bool:
+    """Whether a trace's node is a sample site, and no plate or ``pyro.deterministic``."""
+    is_sample = node["type"] == "sample" and not site_is_subsample(node)
+    return is_sample and not node["infer"].get("_deterministic")
+
+
 @dataclass(frozen=True)
 class _Site:
     shape: torch.Size  # of one chain's value, from the rows' plate dim on
@@ -74,13 +80,7 @@ class GlobalSites:
         with poutine.block(), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             nodes = poutine.trace(chains).get_trace().nodes
-        return {
-            name: site
-            for name, site in nodes.items()
-            if site["type"] == "sample"
-            and not site_is_subsample(site)
-            and not site["infer"].get("_deterministic")
-        }
+        return {name: site for name, site in nodes.items() if has_density(site)}
 
     def from_prior(self, num_chains: int, seed: int) -> Tensor:
         """``[chain, coordinate]``."""

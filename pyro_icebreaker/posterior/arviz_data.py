@@ -78,10 +78,7 @@ def to_arviz(export: Export) -> Any:
             f"loo would be invalid: {export.why_no_loo}"
         )
     else:
-        groups["log_likelihood"] = xr.Dataset(
-            {"cells": ((*SAMPLE, "row"), export.log_likelihood)},
-            sample | {"row": _labels(export.training_rows)},
-        )
+        groups["log_likelihood"] = _log_likelihood(export, groups["posterior_predictive"])
     origin = {"inference_library": "pyro_icebreaker", "inference_library_version": __version__}
     groups = {name: group.assign_attrs(origin) for name, group in groups.items()}
     # Both versions have the name InferenceData, so only the number tells them apart.
@@ -90,10 +87,23 @@ def to_arviz(export: Export) -> Any:
     return xr.DataTree.from_dict(groups)
 
 
+def _log_likelihood(export: Export, replicates: xr.Dataset) -> xr.Dataset:
+    """``loo`` wants a single variable. ``loo_pit`` looks up each checked column's name, and finds
+    a coordinate that holds the likelihoods of that column's rows."""
+    assert export.log_likelihood is not None
+    places = {row: at for at, row in enumerate(export.training_rows)}
+    by_column = {
+        name: (array.dims, export.log_likelihood[..., [places[row] for row in column.rows]])
+        for (name, array), column in zip(replicates.items(), export.replicated, strict=True)
+    }
+    coords = {**replicates.coords, **by_column, "row": _labels(export.training_rows)}
+    return xr.Dataset({"cells": ((*SAMPLE, "row"), export.log_likelihood)}, coords)
+
+
 def _checked_columns(columns: Sequence[Replicated]) -> tuple[xr.Dataset, xr.Dataset]:
     """A variable for each column, over its own measured rows: ArviZ's plots take no gaps."""
     observed, replicates, coords = {}, {}, {}
-    taken = set(SAMPLE) | {"sample"}
+    taken = {*SAMPLE, "sample", "cells", "row"}
     for column in columns:
         # netCDF reads a slash as a group, and a lone dot as the current one.
         name = _unused(re.sub(r"[/\x00-\x1f]|^\.?$", "_", str(column.column)), taken)

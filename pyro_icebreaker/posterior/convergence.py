@@ -102,7 +102,7 @@ def _of_numbers(predictor: Predictor, training: Cells, is_wanted: np.ndarray) ->
     whole, is_hidden = some_hidden(training, NUM_ROWS)
     rows, columns = np.nonzero((is_hidden | ~whole.measured) & is_wanted)
     if not len(rows):
-        return columns, *np.zeros((2, len(predictor), 0))
+        return _nothing(predictor)
 
     def ends(traces: Traces) -> Tensor:
         spread = traces.variance.sqrt()
@@ -123,7 +123,7 @@ def _of_levels(predictor: Predictor, training: Cells, is_wanted: np.ndarray) -> 
     Unlike a latent value's moments, that is the same wherever the likelihood is."""
     wanted = np.flatnonzero(is_wanted)
     if not len(wanted):
-        return wanted, *np.zeros((2, len(predictor), 0))
+        return _nothing(predictor)
     rng, count = np.random.default_rng(0), min(MOST_LEVELS, 8 * len(wanted))
     columns = np.resize(rng.permutation(wanted), count)
     whole = training[
@@ -132,6 +132,10 @@ def _of_levels(predictor: Predictor, training: Cells, is_wanted: np.ndarray) -> 
     rest = whole.without(columns[:, None] == np.arange(len(is_wanted)))
     chances = np.exp(log_evidence(predictor, whole) - log_evidence(predictor, rest))
     return columns, chances, np.sqrt((chances * (1 - chances)).clip(1e-3))
+
+
+def _nothing(predictor: Predictor) -> Predicted:
+    return np.zeros(0, dtype=int), np.zeros((len(predictor), 0)), np.zeros((len(predictor), 0))
 
 
 def run_until_mixed(

@@ -138,9 +138,8 @@ def _of_numbers(predictor: Predictor, rows: Cells, at: int) -> tuple[np.ndarray,
     def read(traces: Traces) -> Tensor:
         centre, spread = traces.mean[..., output], traces.variance[..., output].sqrt()
         spread = (unbend(centre + spread) - unbend(centre - spread)) / 2
-        return torch.cat(
-            [traces.average(means(traces.location[..., output])), spread**2], -1
-        ).transpose(0, 1)
+        mean = traces.average(means(traces.location[..., output]))
+        return torch.cat([mean, spread**2], -1).transpose(0, 1)
 
     mean, variance = np.moveaxis(predictor.map_rows(rows, read).astype(float), -1, 0)
     return mean * means.unit + means.centre, variance
@@ -148,22 +147,20 @@ def _of_numbers(predictor: Predictor, rows: Cells, at: int) -> tuple[np.ndarray,
 
 def _of_levels(predictor: Predictor, rows: Cells, at: int) -> tuple[np.ndarray, np.ndarray]:
     """The same, where the variance is the chance that two measurements would differ."""
-    if predictor.is_drawn[at]:  # A count of particles would move in steps.
-        column, evidence = np.arange(rows.values.shape[1]), []
-        for value in predictor.codec.levels(at).level_values:
-            evidence.append(
-                log_evidence(
-                    predictor, replace(rows, values=np.where(column == at, value, rows.values))
-                )
-            )
-        chances = softmax(np.stack(evidence).T, axis=-1)
-    else:
-        chances = predictor.map_rows(
-            rows, lambda traces: traces.average(traces.levels(at)).transpose(0, 1)
-        ).astype(float)
-    return chances @ _scores(predictor.codec.levels(at))[: chances.shape[-1]], (
-        1 - (chances**2).sum(-1)
-    ).clip(0)
+    chances = _chances(predictor, rows, at)
+    scores = _scores(predictor.codec.levels(at))[: chances.shape[-1]]
+    return chances @ scores, (1 - (chances**2).sum(-1)).clip(0)
+
+
+def _chances(predictor: Predictor, rows: Cells, at: int) -> np.ndarray:
+    """``[row, draw, level]``."""
+    if not predictor.is_drawn[at]:
+        found = predictor.map_rows(rows, lambda t: t.average(t.levels(at)).transpose(0, 1))
+        return found.astype(float)
+    # A count of the particles' levels would be coarse. p(level | row) ∝ p(row with that level).
+    is_own, levels = np.arange(rows.values.shape[1]) == at, predictor.codec.levels(at).level_values
+    filled = [replace(rows, values=np.where(is_own, level, rows.values)) for level in levels]
+    return softmax(np.stack([log_evidence(predictor, each) for each in filled]).T, axis=-1)
 
 
 def _scores(likelihood: Levels) -> np.ndarray:
@@ -177,7 +174,7 @@ def _replicates(predictor: Predictor, cells: Cells, columns: np.ndarray) -> np.n
     """``[draw, row, column]``: the rows drawn anew. Columns that all rows have may have decided
     which other cells were bought, so those others are drawn given them."""
     size = max(1, REPLICATED_AT_ONCE // (len(predictor) * cells.values.shape[1]))
-    generator, is_complete = torch.Generator().manual_seed(0), cells.exact.all(0)
+    generator, is_complete = torch.Generator().manual_seed(0), np.asarray(cells.exact.all(0))
 
     def given(is_kept: np.ndarray) -> np.ndarray:
         rows, few = cells.without(~is_kept), predictor.with_particles(16 if is_kept.any() else 4)

@@ -194,7 +194,8 @@ class _Stage:
         fan_in = [prior.slope * importance[:, None], *(w**-0.5 for w in self.hidden_sizes)]
         network = importance.new_full((units,), prior.network / max(units, 1) ** 0.5)
         sd = torch.cat([prior.linear * importance, network]).repeat(len(self.outputs), 1)
-        is_target = np.isin(self.codec.output_columns[self.outputs], self.stored.targets)
+        owners = self.codec.output_columns[self.outputs]
+        is_target = self.codec.tensor(np.isin(owners, self.stored.targets))
         sd[is_target, 0] *= prior.target_first
         sd[is_target, 1:] *= prior.target_rest
         relevance = relevance[..., np.arange(size + units).clip(max=size)]
@@ -253,16 +254,9 @@ def _wiring(codec: Codec, stages: list[_Stage]) -> Wiring:
     )
     coding = {"centre": zeros, "spread": ones, "anchor": zeros, "slack": 0.25 * has_levels}
     gain = 1.0 * (inputs < len(codec.scalars))
-    return Wiring(
-        ranks,
-        inputs,
-        ones,
-        gain=gain,
-        covariance=np.diag(ones),
-        contrasts=np.zeros((len(inputs), 0)),
-        unit_ranks=np.zeros(0, dtype=int),
-        **coding,
-    )
+    coding |= {"gain": gain, "strength": ones}
+    contrasts, unit_ranks = np.zeros((len(inputs), 0)), np.zeros(0, dtype=int)
+    return Wiring(ranks, inputs, np.diag(ones), contrasts, unit_ranks, 0, **coding)
 
 
 def _position(belgam: Belgam, stages: list[_Stage]) -> Tensor:

@@ -1,5 +1,7 @@
 """A fitted posterior as one Pyro model and one guide, for ``Predictive`` and the like."""
 
+from typing import Any
+
 import numpy as np
 import pyro
 import pyro.distributions as dist
@@ -33,7 +35,7 @@ def model(predictor: Predictor, batch: Batch) -> None:
         with poutine.block(hide=["location"]), poutine.trace() as tracer:
             belgam.model(batch, len(predictor), count, predict=True)
         # A scope outside may have renamed the sites by now.
-        nodes = {
+        nodes: dict[str, Any] = {
             name.rpartition("/")[2]: node["value"] for name, node in tracer.trace.nodes.items()
         }
         with poutine.block():

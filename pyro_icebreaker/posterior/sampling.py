@@ -71,7 +71,8 @@ def draw_values(traces: Traces, cells: Cells, uniform: Callable[..., Tensor]) ->
     shares, bend = uniform(*location.shape), traces.bend.only(slice(num_scalars))
     if cells.censor.any():
         ends = (codec.tensor(end[None, :, None, codec.scalars]) for end in _limits(codec, cells))
-        noise, _ = traces.noise.within(*((bend(end) - location) / scale for end in ends), shares)
+        lower, upper = ((bend(end) - location) / scale for end in ends)
+        noise, _ = traces.noise.within(lower, upper, shares)
     else:
         noise = traces.noise.icdf(shares)
     latents = bend.inverse(location + scale * noise) if num_scalars else location

@@ -62,6 +62,17 @@ def test_loo_matches_the_exact_answer(chains):
     assert (result.elpd_loo if OLD_ARVIZ else result.elpd) == pytest.approx(exact, abs=0.1)
 
 
+def test_loo_pit_matches_the_exact_answer_on_a_columns_own_rows():
+    export = normal_mean()
+    whole = export.replicated[0]
+    some = Replicated("crp", whole.rows[::-3], VALUES[::-3], whole.replicates[..., ::-3])
+    data = to_arviz(replace(export, replicated=[some, export.replicated[1]]))
+    found = az.loo_pit(data, y="crp") if OLD_ARVIZ else az.loo_pit(data)["crp"]
+    others = len(VALUES) - 1
+    exact = norm.cdf(VALUES, (VALUES.sum() - VALUES) / others, (1 + 1 / others) ** 0.5)
+    np.testing.assert_allclose(found, exact[::-3], atol=0.03)
+
+
 @pytest.mark.parametrize("plot", ["trace", "predictive check"])
 def test_plots_draw_one_panel_a_variable(plot):
     data = to_arviz(normal_mean(2, 30))
