@@ -2,15 +2,18 @@
 
 import argparse
 import json
+import multiprocessing
 import re
 import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -148,13 +151,13 @@ def situation(
 
 
 def buy_cells(
-    split: Split, strategy: str, cells: int, seed: int, target: str | None = None
+    split: Split, strategy: str, cells: int, seed: int, target: str | None = None, each: int = 50
 ) -> pd.DataFrame:
-    """The pool after a strategy has bought ``cells``, 50 a round as in the paper."""
+    """The pool after a strategy has bought ``cells``, ``each`` a round: 50, as in the paper."""
     pool, held = split.pool, split.start.notna().to_numpy(copy=True)
     rng = np.random.default_rng([seed, 1])
-    for spent in range(0, cells, 50):
-        now = situation(split, pool.where(held), min(50, cells - spent), rng, target)
+    for spent in range(0, cells, each):
+        now = situation(split, pool.where(held), min(each, cells - spent), rng, target)
         orders = choose_cells(strategy, now)
         rows = pool.index.get_indexer(orders["row"])
         held[rows, pool.columns.get_indexer(orders["column"])] = True
@@ -192,6 +195,46 @@ def run_all(
     return pd.DataFrame(
         [{**case, **line} for index, case in enumerate(cases) for line in records[index]]
     )
+
+
+def add_versions(parser: argparse.ArgumentParser) -> None:
+    """The argument that ``run_versions`` reads."""
+    parser.add_argument("--earlier", type=Path, help="a checkout of this package to compare with")
+
+
+def run_versions(
+    function: Callable[..., Any],
+    cases: Sequence[Mapping[str, Any]],
+    args: argparse.Namespace,
+    part: str = "",
+    **shared: Any,
+) -> pd.DataFrame:
+    """``run_all``, and again under the ``--earlier`` checkout, as the column ``version`` says."""
+    out = args.out and args.out / part
+    results = {"ours": run_all(function, cases, out, args.jobs, **shared)}
+    if args.earlier:
+        if not (args.earlier / "pyro_icebreaker").is_dir():
+            raise SystemExit(f"{args.earlier} is no checkout of this package.")
+        # A spawned process imports by the path that this one has when it starts.
+        with (
+            patch.object(sys, "path", [str(args.earlier.resolve()), *sys.path]),
+            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+        ):
+            running = pool.submit(run_all, function, cases, out and out / "earlier", **shared)
+            results["earlier"] = running.result()
+    return pd.concat(results, names=["version"]).reset_index(0).reset_index(drop=True)
+
+
+def ratios(results: pd.DataFrame, keys: Sequence[str], measures: Sequence[str]) -> pd.DataFrame:
+    """Ours over the earlier checkout's, for each case that ``keys`` name."""
+    both = results.set_index(["version", *keys])[list(measures)]
+    return both.loc["ours"] / both.loc["earlier"]
+
+
+def geometric_mean_se(values: Iterable[float], digits: int = 3) -> str:
+    logs = np.log(pd.Series(list(values), dtype=float).dropna())
+    mean = np.exp(logs.mean())
+    return f"{mean:.{digits}f} ± {mean * logs.sem():.{digits}f}"
 
 
 def add_filters(

@@ -155,6 +155,31 @@ def impute(
     return result
 
 
+def low_rank(matrix: np.ndarray, rank: int, rng: np.random.Generator) -> np.ndarray:
+    """Alternating least squares with row and column offsets, on standardised columns. The mean
+    of ten starts, each with a ridge of 0.1."""
+    known, frame = ~np.isnan(matrix), pd.DataFrame(matrix)
+    centre, spread = frame.mean().to_numpy(), frame.std(ddof=0).replace(0, 1).to_numpy()
+    values = np.nan_to_num((matrix - centre) / spread)
+
+    def solve(values: np.ndarray, known: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """One side's factors and then its offset, given the other's."""
+        design = np.column_stack([other[:, :rank], np.ones(len(other))])
+        gram = np.einsum("ij,jk,jl->ikl", known, design, design) + 0.1 * np.eye(rank + 1)
+        return np.linalg.solve(gram, ((values - other[:, rank]) * known @ design)[..., None])[
+            ..., 0
+        ]
+
+    fits = []
+    for _ in range(10):
+        columns = np.pad(rng.normal(0, 0.1, (matrix.shape[1], rank)), ((0, 0), (0, 1)))
+        for _ in range(40):
+            rows = solve(values, known, columns)
+            columns = solve(values.T, known.T, rows)
+        fits.append(rows[:, :rank] @ columns[:, :rank].T + rows[:, rank:] + columns[:, rank])
+    return np.mean(fits, 0) * spread + centre
+
+
 def in_support(values: pd.Series, column) -> np.ndarray:
     """Which values a column of this type can hold. An inferred type may be too narrow."""
     if column.has_levels:

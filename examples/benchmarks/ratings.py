@@ -89,16 +89,16 @@ def run(size: str, kind: str, seed: int, data: Path | None) -> dict[str, Any]:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = common.make_parser(__doc__)
     parser.add_argument("--sizes", nargs="+", choices=list(SIZES), default=list(SIZES))
-    parser.add_argument("--seeds", type=int, default=3, help="for `top`; `all` runs once")
+    parser.add_argument("--seeds", type=int, default=5, help="for `top`; `all` runs once")
     parser.add_argument("--type", choices=["inferred", "real", "ordinal"], default="inferred")
-    parser.add_argument("--redo", action="store_true", help="run even where stored")
+    common.add_versions(parser)
     args = common.parse(parser, argv)
     cases = [
         {"size": size, "kind": args.type, "seed": seed}
         for size in (["all"] if args.quick else args.sizes)
         for seed in range(args.seeds if size == "top" else 1)
     ]
-    runs = common.run_all(run, cases, args.out, args.jobs, lambda _: args.redo, data=args.data)
+    runs = common.run_versions(run, cases, args, data=args.data)
     runs["RMSE, default less offsets"] = runs["RMSE, default"] - runs["RMSE, shrunken offsets"]
 
     def cell(values: pd.Series) -> str:
@@ -106,8 +106,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         return common.mean_se(values, digits)
 
     report = {
-        f"{size} ({len(own)} seeds)": own.drop(columns=["size", "kind", "seed"]).apply(cell)
-        for size, own in runs.groupby("size", sort=False)
+        f"{size}, {version} ({len(own)} seeds)": own.drop(
+            columns=["version", "size", "kind", "seed"]
+        ).apply(cell)
+        for (size, version), own in runs.groupby(["size", "version"], sort=False)
     }
     common.show(f"Ratings, column types {args.type}", pd.DataFrame(report).rename_axis("measure"))
 

@@ -39,7 +39,7 @@ class Lines:
     def __call__(self, x: Tensor) -> Tensor:
         """The images of ``x[chain or 1, ..., output]``, as ``[chain, ..., output]``."""
         shape = (len(self.slope), *x.shape[1:])
-        points = x.expand(shape).reshape(shape[0], -1, shape[-1]).mT.contiguous()
+        points = x.expand(shape).unsqueeze(1).flatten(1, -2).mT.contiguous()
         knots = self.knots.expand(shape[0], -1, -1).contiguous()
         segments = torch.searchsorted(knots, points, right=True)
         images = self.intercept.gather(2, segments) + self.slope.gather(2, segments) * points

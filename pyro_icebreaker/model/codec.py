@@ -48,7 +48,8 @@ def learn_likelihoods(cells: Cells, columns: Sequence[Column], warp: bool) -> li
         pooled = built_in(first).fitted(first, own.values[own.measured], own.censor[own.measured])
         is_rating = are_ratings(columns)
         for at in family:
-            found[at] = pooled.assigned(columns[at], pooled.count if is_rating else int(counts[at]))
+            count, sharers = (pooled.count, len(family)) if is_rating else (int(counts[at]), 1)
+            found[at] = pooled.assigned(columns[at], count, sharers=sharers)
     return [
         found.get(at)
         or (
@@ -179,9 +180,12 @@ class Codec:
         lower[:, self.own_outputs] = np.nan_to_num(cells.values[:, self.scalars[self.own_outputs]])
         arrays = {"mask": mask, "lower": lower, "width": width, "level": level}
         arrays |= {"value": value, "slack": slack, "segment": segment, "top_segment": top_segment}
-        tensors: dict[str, Any] = {name: self.tensor(array) for name, array in arrays.items()}
+        tensors: dict[str, Any] = {
+            name: self.tensor(a) if slotted else rows_last(self.tensor(a))
+            for name, a in arrays.items()
+        }
         return Batch(
-            **{name: tensor if slotted else rows_last(tensor) for name, tensor in tensors.items()},
+            **tensors,
             index=self.tensor(index) if slotted else None,
             num_rows=len(cells),
             rows=torch.arange(len(cells), device=self.device),

@@ -111,9 +111,13 @@ class FullyBatched(TorchDistribution):
 class _Masked(FullyBatched, MaskedDistribution):
     """Pyro's masked distribution, which would otherwise be rebuilt once per enclosing plate."""
 
+    def __init__(self, base_dist: TorchDistribution, mask: Tensor) -> None:
+        super().__init__(base_dist, mask)
+        self._factor = flip(mask).float()
+
     def log_prob(self, value: Tensor) -> Tensor:
         # Placeholders have finite densities, and a product is ten times as fast as a choice.
-        return flip(flip(self.base_dist.log_prob(value)) * flip(self._mask).float())
+        return flip(flip(self.base_dist.log_prob(value)) * self._factor)
 
 
 class StandardNormal(FullyBatched):

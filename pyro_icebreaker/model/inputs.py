@@ -55,6 +55,7 @@ class Inputs:
         self.codec, self.wiring, tensor = codec, wiring, codec.tensor
         self.outputs = tensor(wiring.inputs)
         self.columns = codec.output_columns[wiring.inputs]
+        self.is_input = np.isin(np.arange(codec.num_outputs), wiring.inputs)  # [output]
         centre, spread = tensor(wiring.centre)[:, None], tensor(wiring.spread)[:, None]
         # [input, segment]
         self._heights = (codec.bends.heights[self.outputs] - centre) / spread

@@ -1,14 +1,16 @@
 """How probable the model finds given values."""
 
+from dataclasses import replace
+
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 from torch import Generator, Tensor
 
 from pyro_icebreaker.model.bends import Bent
 from pyro_icebreaker.model.cells import Cells
 from pyro_icebreaker.model.likelihoods import Likelihood
 from pyro_icebreaker.posterior.fitted import Fitted
-from pyro_icebreaker.posterior.predictive import Predictor
+from pyro_icebreaker.posterior.predictive import TINY, Predictor
 from pyro_icebreaker.posterior.traces import Traces
 
 
@@ -29,6 +31,20 @@ def log_evidence(
     return result
 
 
+def level_chances(predictor: Predictor, rows: Cells, at: int | np.integer) -> np.ndarray:
+    """``[row, draw, level]`` of the column ``at``, which the ``rows`` lack."""
+    likelihood = predictor.codec.levels(at)
+    if not predictor.is_drawn[at] or len(likelihood.level_values) < len(likelihood.shares):
+        found = predictor.map_rows(rows, lambda t: t.average(t.levels(at)).transpose(0, 1))
+        return found.astype(float)
+    # A count of the particles' levels would be coarse. p(level | row) ∝ p(row with that level).
+    is_own = np.arange(rows.values.shape[1]) == at
+    filled = [
+        replace(rows, values=np.where(is_own, v, rows.values)) for v in likelihood.level_values
+    ]
+    return softmax(np.stack([log_evidence(predictor, each) for each in filled]).T, axis=-1)
+
+
 def log_probabilities(fitted: Fitted, cells: Cells, truth: Cells) -> np.ndarray:
     """log p(truth | row) as ``[row, column]``, NaN where there is nothing to score."""
     scored = truth.measured & ~cells.measured & fitted.has_data
@@ -42,21 +58,30 @@ def _scores(predictor: Predictor, cells: Cells, truth: Cells, scored: np.ndarray
     """``[row, column]``, for the cells that are ``scored``."""
     result = _from_traces(predictor, cells, truth, scored & ~predictor.is_drawn)
     if (drawn := np.flatnonzero(scored.any(0) & predictor.is_drawn)).size:
-        # Drawn values have no density, but p(cell | row) = p(row with it) / p(row).
         without = log_evidence(predictor, cells)
         for at in drawn:
-            rows, column = np.flatnonzero(scored[:, at]), at
-            revealed = cells[rows]
-            revealed.values[:, column] = truth.values[rows, column]
-            revealed.censor[:, column] = truth.censor[rows, column]
-            ratios = log_evidence(predictor, revealed) - without[:, rows]
-            result[rows, at] = logsumexp(ratios, axis=0) - np.log(len(predictor))
+            rows = np.flatnonzero(scored[:, at])
+            result[rows, at] = _of_drawn(predictor, cells[rows], truth[rows], at, without[:, rows])
     for at in np.flatnonzero(scored.any(0)):
         likelihood, rows = predictor.codec.likelihoods[at], np.flatnonzero(scored[:, at])
         foreign = rows[~likelihood.supports(truth.values[rows, at]) & (truth.censor[rows, at] == 0)]
         if len(foreign):
             result[foreign, at] = _surprise(likelihood, truth.values[foreign, at])
     return result
+
+
+def _of_drawn(
+    predictor: Predictor, cells: Cells, truth: Cells, at: np.integer, without: np.ndarray
+) -> np.ndarray:
+    """Drawn values have no density, but p(cell | row) = p(row with it) / p(row)."""
+    if predictor.codec.likelihoods[at].column.has_levels and not truth.censor[:, at].any():
+        codes = predictor.codec.levels(at).codes(truth.values[:, at])
+        chances = level_chances(predictor, cells, at).mean(1)
+        return np.log(chances[np.arange(len(cells)), codes].clip(TINY))
+    values, censor = cells.values.copy(), cells.censor.copy()
+    values[:, at], censor[:, at] = truth.values[:, at], truth.censor[:, at]
+    ratios = log_evidence(predictor, replace(cells, values=values, censor=censor)) - without
+    return logsumexp(ratios, axis=0) - np.log(len(predictor))
 
 
 def _from_traces(

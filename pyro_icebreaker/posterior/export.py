@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import softmax
 from torch import Tensor
 
 from pyro_icebreaker.errors import IcebreakerError
@@ -14,10 +13,10 @@ from pyro_icebreaker.model.cells import Cells
 from pyro_icebreaker.model.likelihoods.levels import Levels
 from pyro_icebreaker.posterior.arviz_data import Export, Replicated
 from pyro_icebreaker.posterior.convergence import steady_particles
-from pyro_icebreaker.posterior.densities import log_evidence
+from pyro_icebreaker.posterior.densities import level_chances, log_evidence
 from pyro_icebreaker.posterior.fitted import Fitted
 from pyro_icebreaker.posterior.marginals import Means
-from pyro_icebreaker.posterior.predictive import Predictor
+from pyro_icebreaker.posterior.predictive import NUM_PARTICLES, Predictor
 from pyro_icebreaker.posterior.sampling import draw_rows
 from pyro_icebreaker.posterior.traces import Traces
 
@@ -44,7 +43,7 @@ def gather(
     def by_chain(array: np.ndarray) -> np.ndarray:
         return array.reshape(*draws.position.shape[:2], *array.shape[1:]).astype(float)
 
-    count = steady_particles(len(training), least=40)
+    count = steady_particles(len(training), least=NUM_PARTICLES)
     prediction, noise = _predictions(predictor.with_particles(count), cells, columns)
     generator = torch.Generator().manual_seed(0)  # Each row's own noise averages out in a sum.
     likelihood = by_chain(log_evidence(predictor.with_particles(16), training, generator))
@@ -147,20 +146,9 @@ def _of_numbers(predictor: Predictor, rows: Cells, at: int) -> tuple[np.ndarray,
 
 def _of_levels(predictor: Predictor, rows: Cells, at: int) -> tuple[np.ndarray, np.ndarray]:
     """The same, where the variance is the chance that two measurements would differ."""
-    chances = _chances(predictor, rows, at)
+    chances = level_chances(predictor, rows, at)
     scores = _scores(predictor.codec.levels(at))[: chances.shape[-1]]
     return chances @ scores, (1 - (chances**2).sum(-1)).clip(0)
-
-
-def _chances(predictor: Predictor, rows: Cells, at: int) -> np.ndarray:
-    """``[row, draw, level]``."""
-    if not predictor.is_drawn[at]:
-        found = predictor.map_rows(rows, lambda t: t.average(t.levels(at)).transpose(0, 1))
-        return found.astype(float)
-    # A count of the particles' levels would be coarse. p(level | row) ∝ p(row with that level).
-    is_own, levels = np.arange(rows.values.shape[1]) == at, predictor.codec.levels(at).level_values
-    filled = [replace(rows, values=np.where(is_own, level, rows.values)) for level in levels]
-    return softmax(np.stack([log_evidence(predictor, each) for each in filled]).T, axis=-1)
 
 
 def _scores(likelihood: Levels) -> np.ndarray:

@@ -78,7 +78,9 @@ def fit_cells(
     found = survey(codec, cells) if len(cells) else None
     num_factors = 0 if found is None else found.num_factors
     cap, most_groups = sizing.most_steps(config), max(num_groups, default=0)
-    config = sizing.sized(config, cells.measured, num_factors, most_groups, parts.concern_z)
+    config = sizing.sized(
+        config, cells.measured, codec.num_outputs, num_factors, most_groups, parts.concern_z
+    )
     wiring = Wiring.none(codec.num_outputs)
     if found is not None and _has_links(config):
         wiring = wire(codec, training, found, targets, config.link_units or 0)

@@ -7,16 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyro_icebreaker.model.bends import Lines
 from pyro_icebreaker.model.cells import Cells
 from pyro_icebreaker.model.likelihoods import FAR
 from pyro_icebreaker.posterior.fitted import Fitted
+from pyro_icebreaker.posterior.mixture import Mixture
 from pyro_icebreaker.posterior.predictive import TINY, Predictor
-from pyro_icebreaker.posterior.traces import Traces, between
+from pyro_icebreaker.posterior.traces import Traces
 
 GRID = np.linspace(-8.0, 8.0, 129)
 NUM_NODES = 48  # Of the noise, for a mean.
-IN_CACHE = 2**17  # Entries that stay in the processor's cache over several passes.
 
 
 @dataclass
@@ -69,11 +68,12 @@ class _Reader:
         self.unordered = codec.categoricals[wanted[codec.categoricals]]
 
     def __call__(self, traces: Traces) -> Tensor:
-        location, scale = _some(traces.location, self.smooth), traces.scale[:, self.smooth]
-        parts = [traces.average(self.means(location)).mean(0)]
-        bend = traces.bend.only(self.smooth)
-        parts += [latent_quantile(traces, location, scale, bend, share) for share in self.shares]
-        parts += [between(_below(traces, *alike)).flatten(1) for alike in self.ordered]
+        is_input = self.predictor.belgam.inputs.is_input
+        numbers = Mixture(traces, self.smooth, is_input)
+        parts = [traces.average(self.means(numbers.location)).mean(0)]
+        parts += [numbers.quantile(share) for share in self.shares]
+        for outputs, cuts in self.ordered:
+            parts.append(Mixture(traces, outputs, is_input).masses(cuts[None]).flatten(1))
         parts += [traces.average(traces.levels(column)).mean(0) for column in self.unordered]
         return torch.cat(parts, 1)
 
@@ -97,7 +97,8 @@ class _Reader:
         self, at: int, chances: np.ndarray, rows: np.ndarray, found: Marginals
     ) -> None:
         likelihood, column = self.codec.levels(at), int(at)
-        if self.predictor.is_drawn[at]:  # A level that no particle met is not impossible.
+        if self.predictor.is_drawn[at] and likelihood.is_categorical:
+            # A level that no particle met is not impossible.
             chances = chances + 0.1 / (len(self.predictor) * self.predictor.num_particles)
         chances = chances.clip(TINY)  # Single precision cannot tell a smaller chance from none.
         chances /= chances.sum(1, keepdims=True)
@@ -110,25 +111,6 @@ class _Reader:
         for share in self.shares:
             passed = (chances.cumsum(1) < share).sum(1)
             found.quantiles[share][rows, column] = values.take(passed, mode="clip")
-
-
-def _some(location: Tensor, outputs: np.ndarray) -> Tensor:
-    return location if len(outputs) == location.shape[-1] else location[..., outputs]
-
-
-def _below(traces: Traces, outputs: np.ndarray, cuts: Tensor) -> Tensor:
-    """``[row, output, cut]``: P(latent < cut), for ``cuts[output, cut]``."""
-    location, precision = _some(traces.location, outputs), 1 / traces.scale[:, None, None, outputs]
-    bent = traces.bent(cuts, outputs)[:, None, None]  # [draw, 1, 1, output, cut]
-    total = location.new_zeros(cuts.shape[1], location.shape[1], len(outputs))
-    size = max(1, IN_CACHE // location[0].numel())
-    for start in range(0, len(location), size):
-        draws = slice(start, start + size)
-        weights = traces.weights[draws].unsqueeze(2)
-        for at, cut in enumerate(bent[draws].unbind(-1)):
-            standard = (cut - location[draws]).mul_(precision[draws]).clamp_(-20, 20)
-            total[at] += (weights @ traces.noise.cdf(standard)).sum((0, 2))
-    return total.permute(1, 2, 0) / len(location)
 
 
 class Means:
@@ -172,29 +154,3 @@ class Means:
             self.table[:, 1:].gather(1, index), along.sub_(left)
         )
         return means.clamp_(self.lowest, self.highest).view_as(location)
-
-
-def latent_quantile(
-    traces: Traces, location: Tensor, scale: Tensor, bend: Lines, share: float
-) -> Tensor:
-    """``[row, output]``: where the latent value's distribution function reaches ``share``."""
-    precision = 1 / scale[:, None, None]
-
-    def excess(point: Tensor) -> Tensor:
-        standard = (bend(point[None]).unsqueeze(2) - location).mul_(precision).clamp_(-20, 20)
-        return traces.average(traces.noise.cdf(standard)).mean(0) - share
-
-    # Cantelli's inequality brackets each draw's quantile; bisection and a last secant find theirs.
-    centre = traces.average(location)
-    spread = traces.average((location - centre.unsqueeze(2)).square_())
-    spread = (spread + scale.square().unsqueeze(1)).sqrt()
-    low = bend.inverse(centre - spread * ((1 - share) / share) ** 0.5).amin(0)
-    high = bend.inverse(centre + spread * (share / (1 - share)) ** 0.5).amax(0)
-    at_low, at_high = torch.full_like(low, -share), torch.full_like(low, 1 - share)
-    for _ in range(6 + int(-np.log2(min(share, 1 - share)) / 2)):
-        middle = (low + high) / 2
-        at_middle = excess(middle)
-        short = at_middle < 0
-        low, at_low = torch.where(short, middle, low), torch.where(short, at_middle, at_low)
-        high, at_high = torch.where(short, high, middle), torch.where(short, at_high, at_middle)
-    return low + (high - low) * at_low / (at_low - at_high)

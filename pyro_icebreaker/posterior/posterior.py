@@ -170,8 +170,9 @@ class Posterior:
     def model(self, batch: Batch) -> None:
         """BELGAM as a Pyro model, with one entry of its ``chains`` plate per kept draw.
 
-        Its sites are ``weights``, ``noise``, ``z``, ``location``, ``cells`` and ``categories``,
-        and ``values``: the rows in original units, with draws in their gaps, for :meth:`decode`.
+        Its sites are ``weights``, ``noise``, ``bends``, ``slopes``, ``z``, ``gaps``, ``location``,
+        ``cells`` and ``categories``, and ``values``: the rows in original units, with draws in
+        their gaps, for :meth:`decode`.
         """
         programs.model(self._fitted.for_fills, batch)
 

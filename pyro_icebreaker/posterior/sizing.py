@@ -36,9 +36,10 @@ def most_steps(config: Config) -> int | None:
 def sized(
     config: Config,
     measured: np.ndarray,
+    num_outputs: int,
     num_factors: int,
     num_groups: int,
-    has_own_parts: bool = False,
+    has_own_parts: bool,
 ) -> Config:
     """``config`` with every size filled in, given ``measured[started row, column]``.
 
@@ -50,6 +51,8 @@ def sized(
     if num_steps is None and config.num_epochs is not None:
         num_steps = config.num_epochs * math.ceil(num_rows / batch_size)
     num_draws = config.num_draws or config.num_chains * (16 if num_columns >= WIDE else 64)
+    is_linear = _is_linear(config) and not has_own_parts
+    most_factors = min(num_columns, _most_factors(num_outputs) if is_linear else num_columns)
     hidden_sizes = (MLP_UNITS,) if config.network == "mlp" else ()
     link_units = 0 if config.hidden_sizes == () else LINK_UNITS
     return config.replace(
@@ -57,25 +60,24 @@ def sized(
         num_steps=max(1, round((FIRST_STEPS if num_steps is None else num_steps) * config.effort)),
         num_draws=config.num_chains if config.point_estimate else num_draws,
         batch_size=batch_size,
-        num_particles=config.num_particles
-        or (FEW_PARTICLES if _is_nearly_exact(config) and not has_own_parts else PARTICLES),
+        num_particles=config.num_particles or (FEW_PARTICLES if is_linear else PARTICLES),
         conditional_weight=config.conditional_weight or 0.0,
         latent_dim=config.latent_dim
-        or min(_most_factors(num_columns), max(LEAST_FACTORS, num_factors + SPARE_FACTORS)),
+        or min(most_factors, max(LEAST_FACTORS, num_factors + SPARE_FACTORS)),
         hidden_sizes=hidden_sizes if config.hidden_sizes is None else config.hidden_sizes,
         link_units=link_units if config.link_units is None else config.link_units,
     )
 
 
-def _is_nearly_exact(config: Config) -> bool:
-    """Whether the guide starts at about the posterior, so that few particles will do."""
-    is_linear = config.decoder is None and config.network == "residual" and not config.hidden_sizes
-    return is_linear and config.encoder == "factors"
+def _is_linear(config: Config) -> bool:
+    """Whether ``z`` acts linearly, and the guide knows it, so that it is nearly exact."""
+    is_default = config.decoder is None and config.network == "residual"
+    return is_default and not config.hidden_sizes and config.encoder == "factors"
 
 
-def _most_factors(num_columns: int) -> int:
+def _most_factors(num_outputs: int) -> int:
     """Ledermann's bound: with their noises, this many have a weight for every covariance."""
-    return max(1, math.ceil(num_columns + 0.5 - math.sqrt(2 * num_columns + 0.25)))
+    return max(1, math.ceil(num_outputs + 0.5 - math.sqrt(2 * num_outputs + 0.25)))
 
 
 def _batch_size(config: Config, num_rows: int, num_groups: int) -> int:

@@ -1,6 +1,9 @@
-def test_mixing_reports_both_efforts(benchmark, capsys):
-    results = benchmark("mixing").main(["--quick"])
-    assert list(results["effort"]) == [1, 4]
-    assert results["median R-hat"].between(0.7, 5).all()
-    assert (results["90% quantile"] > results["median R-hat"]).all()
-    assert "| median R-hat |" in capsys.readouterr().out
+from pathlib import Path
+
+
+def test_mixing_runs_beside_another_checkout(benchmark, capsys):
+    results = benchmark("mixing").main(["--quick", "--earlier", str(Path(__file__).parents[2])])
+    assert list(results["version"]) == ["ours", "earlier"]
+    assert results["largest R-hat"].between(1, 5).all()
+    assert results["median ESS"].nunique() == 1  # The same code and seed, in another process.
+    assert "over the earlier checkout's" in capsys.readouterr().out

@@ -27,6 +27,26 @@ def test_prediction_runs_every_part(benchmark, capsys):
     assert capsys.readouterr().out.count("ours / best peer") == 4
 
 
+def test_gaps_scores_its_patterns_and_sweeps(benchmark):
+    results = benchmark("gaps").main(["--quick"])
+    assert results["patterns"]["coverage"].between(0.7, 1).all()
+    assert results["key"]["over that"].between(0.5, 1.5).all()
+    assert (results["cells"]["RMSE"] < 0.5).all()
+
+
+def test_the_adaptive_test_makes_every_item_look_half_right(benchmark):
+    whole, given = benchmark("gap_patterns").adaptive_test(np.random.default_rng(0))
+    assert (given.count(axis=1) == 15).all()
+    assert given.mean().std() < 0.6 * whole.mean().std()
+
+
+def test_the_low_rank_peer_completes_a_low_rank_matrix(benchmark):
+    rng = np.random.default_rng(0)
+    matrix = rng.normal(size=(60, 2)) @ rng.normal(size=(2, 30)) + rng.normal(size=30)
+    given = np.where(rng.random(matrix.shape) < 0.5, matrix, np.nan)
+    assert np.abs(benchmark("peers").low_rank(given, 2, rng) - matrix).mean() < 0.05
+
+
 def test_rubins_rules_match_a_worked_case(benchmark):
     # W = 2 and B = 1, so T = 2 + 4/3, with 2 (1 + 3/2)² degrees of freedom.
     pooled = benchmark("right_answers").rubin([(1, 2), (2, 2), (3, 2)])

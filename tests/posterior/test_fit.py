@@ -129,7 +129,7 @@ def test_censored_results_inform_the_tail_they_lie_in():
 
 
 def test_chains_that_disagree_are_reported_once():
-    config = ib.Config(num_steps=32, burn_in=0.0, step_size=0.02)
+    config = ib.Config(num_steps=32, burn_in=0.0, step_size=0.02, prior=dist.Normal(0.0, 1.0))
     with pytest.warns(ib.IcebreakerWarning, match="effort=4") as caught:
         posterior = ib.fit(correlated(), config=config)
     assert len(caught) == 1 and "chains disagree" in posterior.warnings[0]

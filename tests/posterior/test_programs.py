@@ -38,8 +38,8 @@ def test_predictive_draws_the_exact_conditional_even_from_a_poor_guide(linear_ga
 
 
 @pytest.mark.parametrize("parallel", [False, True])
-def test_predictive_runs_through_all_stages(cohort, parallel):
-    assert cohort.stages == [["cheap"], ["ill"], ["costly"]]
+def test_predictive_integrates_over_an_inputs_gap(cohort, parallel):
+    assert cohort.stages[0] == ["cheap"]
     table = pd.DataFrame({"cheap": [np.nan, 1.0], "costly": [-1.0, np.nan], "ill": np.nan})
     means = pd.concat(predictive(cohort, table, parallel)).groupby(level=0).mean()
     np.testing.assert_allclose(means, cohort.impute(table), atol=0.12)

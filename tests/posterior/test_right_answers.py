@@ -110,7 +110,9 @@ def test_a_fit_that_misses_its_own_cells_says_so():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(80, 3)), columns=["a", "b", "c"])
     tiny_weights = dist.Normal(0.0, 0.1)
-    overconfident = ib.Config(noise_scale=0.3, prior=tiny_weights, latent_dim=1, num_steps=100)
+    overconfident = ib.Config(
+        noise_scale=0.3, prior=tiny_weights, latent_dim=1, num_steps=100, warp=False
+    )
     with pytest.warns(ib.IcebreakerWarning, match="does not explain the measured values"):
         ib.fit(table, config=overconfident)
 

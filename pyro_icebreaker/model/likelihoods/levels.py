@@ -54,6 +54,7 @@ class Ordered(Levels):
     """Binary and ordinal columns: a level says that the latent value lies between two cuts."""
 
     family = "cells"
+    sharers = 1  # How many columns' cells ``count`` counts.
 
     @property
     def cuts(self) -> np.ndarray:
@@ -80,7 +81,11 @@ class Ordered(Levels):
         bends = np.cos(np.pi * waves * along) / np.sqrt(max(len(waves), 1) / 2)
         heights = ndtri(np.cumsum(self.shares) - self.shares / 2)
         bends = bends[:0] if self.straight else STEP_SPREAD * bends
-        doubt = min(1.0, self.count / FREE_UNIT) if steps and not self.straight else 0.0
+        doubt = (
+            min(1.0, (self.count / self.sharers) / FREE_UNIT) ** 2
+            if steps and not self.straight
+            else 0.0
+        )
         return Segments(cuts, bends, heights, np.zeros(len(heights)), doubt)
 
 
