@@ -28,4 +28,5 @@ def with_params(params: Mapping[str, Tensor]) -> Iterator[None]:
     with _PYRO, store.scope():
         for name, value in params.items():
             store[name] = value.clone()
+            store[name].requires_grad_(False)
         yield

@@ -79,6 +79,7 @@ def simulate(gradient, num_steps, **changes):
         ({}, 0.0, 0.01),
         ({}, 20.0, 0.01),
         ({"temperature": 0.5}, 0.0, 0.005),
+        ({"preconditioner": "frozen", "step_size": 0.4, "friction": 0.15}, 20.0, 0.01),
         ({"preconditioner": "paper", "step_size": 0.0003**0.5, "friction": 0.1}, 0.0, 0.01),
     ],
 )

@@ -83,6 +83,75 @@ def test_a_constrained_site_that_no_cell_informs_keeps_its_prior(shares):
     assert (draws.mean(), draws.std()) == pytest.approx((2.0, 1.0), abs=0.2)
 
 
+class Observed(ib.Belgam):
+    """N(0, 1) times one N(level, 1) measurement of 2: the posterior is N(1, 1/2)."""
+
+    def sample_globals(self):
+        level = pyro.sample("level", dist.Normal(0.0, 1.0))
+        self.state(dist.Normal(level, 1.0), torch.tensor(2.0))
+        return super().sample_globals() | {"level": level}
+
+    def state(self, distribution, value):
+        pyro.sample("reading", distribution, obs=value)
+
+
+class Factored(Observed):
+    def state(self, distribution, value):
+        pyro.factor("reading", distribution.log_prob(value))
+
+
+@pytest.mark.parametrize("model, batch_size", [(Observed, None), (Factored, 10)])
+def test_a_statement_among_the_globals_counts_once(shares, model, batch_size):
+    config = ib.Config(num_steps=300, num_chains=16, batch_size=batch_size, condition=False)
+    draws = ib.fit(shares.head(30), model=model, config=config).draws("level")
+    assert draws.mean() == pytest.approx(1, abs=0.12)
+    assert draws.std() == pytest.approx(0.5**0.5, abs=0.08)
+
+
+class WithParam(ib.Belgam):
+    def noise_scale(self, sites):
+        scale = pyro.param("scale", torch.tensor(1.0), constraint=dist.constraints.positive)
+        return scale.expand(len(sites["weights"]), self.codec.num_outputs)
+
+
+def test_a_param_is_trained_kept_and_saved(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(150, 1)) + 0.3 * rng.normal(size=(150, 4)))
+    config = ib.Config(num_steps=200, latent_dim=1, condition=False, warp=False, noise="normal")
+    posterior = ib.fit(table, model=WithParam, config=config)
+    assert posterior.draws("scale") == pytest.approx(0.3 / 1.09**0.5, rel=0.15)
+    assert "scale" not in pyro.get_param_store()
+    posterior.save(tmp_path / "model")
+    for each in (posterior, ib.load(tmp_path / "model", model=WithParam)):
+        low, high = each.summary(table[[0, 1, 2]], [0.16, 0.84]).quantiles.values()
+        assert (high - low)[3].mean() / 2 == pytest.approx(0.3 * (4 / 3) ** 0.5, rel=0.15)
+
+
+class Met(Exception):
+    pass
+
+
+class Loud(Shares):
+    def distribution(self, location, scale):
+        raise Met
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda t, **given: ib.replay(t, ["rows"], spend=20, rounds=1, seeds=[0], **given),
+        lambda t, **given: ib.plan(
+            t.mask(np.eye(*t.shape, k=-40, dtype=bool)), ib.Fill(), budgets=[40], **given
+        ),
+        lambda t, **given: ib.estimate(t.mask(np.eye(*t.shape, dtype=bool)), "x ~ share", **given),
+    ],
+    ids=["replay", "plan", "estimate"],
+)
+def test_an_own_likelihood_reaches_the_model(shares, call):
+    with pytest.raises(Met):
+        call(shares, schema={"share": Loud()}, config=QUICK)
+
+
 def test_a_site_that_nothing_would_infer_is_refused(shares):
     class Stray(ib.Belgam):
         def noise_scale(self, sites):

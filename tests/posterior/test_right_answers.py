@@ -98,6 +98,61 @@ def test_a_wide_short_table_gets_no_false_certainty():
     assert rmse(summary.filled, truth, hidden) <= 1.03 * rmse(means, truth, hidden)
 
 
+def test_an_adaptive_test_teaches_more_than_the_column_means():
+    rng, rows = np.random.default_rng(0), np.arange(200)
+    ability, difficulty = rng.normal(0, 1.5, (200, 1)), rng.normal(0, 1.5, 30)
+    chances = expit(ability - difficulty)
+    answers = 1.0 * (rng.random(chances.shape) < chances)
+    asked, guess = np.zeros(answers.shape, dtype=bool), np.zeros(200)
+    for step in range(12):
+        item = np.where(asked, np.inf, np.abs(guess[:, None] - difficulty)).argmin(1)
+        asked[rows, item] = True
+        guess += (answers[rows, item] - expit(guess - difficulty[item])) * 4 / (step + 2)
+    table = pd.DataFrame(answers).where(asked)
+    scored = ~asked & (asked.sum(0) >= 10)
+    ours, truths = (
+        rmse(each, answers, scored) ** 2 for each in (ib.fit(table).impute(table), chances)
+    )
+    assert ours < truths + 0.04 < rmse(table.fillna(table.mean()), answers, scored) ** 2 - 0.04
+
+
+@pytest.mark.parametrize("rows", [60, 200])
+def test_noise_shrinks_as_far_as_the_data_show(rows):
+    rng = np.random.default_rng(0)
+    x = rng.normal(50, 10, rows)
+    table = pd.DataFrame(
+        {"x": x, "copy": x + rng.normal(0, 0.1, rows), "other": rng.normal(size=rows)}
+    )
+    posterior = ib.fit(table, config=ib.Config(num_steps=200))
+    low, high = posterior.summary(table[["x"]], [0.05, 0.95]).quantiles.values()
+    assert (high - low)["copy"].median() == pytest.approx(0.33, rel=0.3)
+
+
+def test_a_straight_relation_goes_on_and_its_intervals_widen():
+    rng = np.random.default_rng(0)
+    x, new = rng.uniform(0, 10, 200), np.array([5.0, 20.0, 100.0])
+    posterior = ib.fit(pd.DataFrame({"x": x, "y": 2 * x + rng.normal(0, 0.5, 200)}))
+    summary = posterior.summary(pd.DataFrame({"x": new}), [0.05, 0.95])
+    mean, low, high = (each["y"] for each in (summary.filled, *summary.quantiles.values()))
+    np.testing.assert_allclose(mean, 2 * new, rtol=0.15)
+    assert ((low < 2 * new) & (2 * new < high) & (low < mean) & (mean < high)).all()
+    assert ((high - low).diff()[1:] > 5).all()
+
+
+def test_a_bounded_column_stays_inside_and_does_not_pile_up():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=150)
+    table = pd.DataFrame({"x": x, "score": 100 * expit(2 + 1.5 * x + 0.4 * rng.normal(size=150))})
+    posterior = ib.fit(table, schema={"score": {"type": "real", "min": 0, "max": 100}})
+    rows = pd.DataFrame({"x": [-4.0, 0.0, 2.0, 3.5]})
+    summary, draws = posterior.summary(rows, [0.001, 0.999]), posterior.sample_array(rows, 500)
+    for values in (summary.filled, *summary.quantiles.values()):
+        assert values["score"].between(0, 100, inclusive="neither").all()
+    assert ((draws[..., 1] > 0) & (draws[..., 1] < 100)).all()
+    assert len(np.unique(draws[:, 3, 1])) > 490
+    assert summary.filled["score"][2] == pytest.approx(100 * expit(5.0), abs=0.7)
+
+
 @pytest.mark.parametrize("label", ["benign", 0, 1])
 def test_three_equal_labels_do_not_make_a_certainty(label):
     table = pd.DataFrame({"size": [1.2, 3.4, 2.2, 5.0], "y": [label] * 3 + [None]})

@@ -1,5 +1,6 @@
 import json
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -70,12 +71,44 @@ def test_bad_files_are_named(mixed, tmp_path, monkeypatch):
 
 
 def test_version_2_files_still_give_their_answers():
-    """The fixture has three stages, a group column and a text column."""
-    frozen = json.loads((FIXTURES / "model_v2.json").read_text())
-    posterior = ib.load(FIXTURES / "model_v2.safetensors")
-    assert posterior.stages == frozen["stages"] and len(posterior.stages) == 3
-    filled = posterior.impute(pd.DataFrame(frozen["rows"]))
-    pd.testing.assert_frame_equal(filled, pd.DataFrame(frozen["filled"]), rtol=0.01, atol=0.005)
+    """The fixture has three stages, a group column and a text column. Its answers have the error
+    of a few particles, up to 9%, so its release also gave them with many."""
+    few, many = (
+        json.loads((FIXTURES / f"model_v2{name}.json").read_text())
+        for name in ("", "_many_particles")
+    )
+    posterior, rows = ib.load(FIXTURES / "model_v2.safetensors"), pd.DataFrame(few["rows"])
+    assert posterior.stages == few["stages"] and len(posterior.stages) == 3
+    exact = ib.Posterior(replace(fitted_of(posterior), fill_particles=many["particles"]))
+    summary, filled = exact.summary(rows, [0.1, 0.9]), pd.DataFrame(many["filled"])
+    pd.testing.assert_frame_equal(summary.filled, filled, rtol=0.005)
+    for share, found in summary.quantiles.items():
+        pd.testing.assert_frame_equal(
+            found, pd.DataFrame(many["quantiles"][str(share)]), rtol=0.005
+        )
+    # With its usual particles, a file's answer is nearer to the exact one than it was.
+    errors = [
+        (each.select_dtypes("number") / filled.select_dtypes("number") - 1).abs().max(axis=None)
+        for each in (posterior.impute(rows), pd.DataFrame(few["filled"]))
+    ]
+    assert errors[0] < min(0.03, errors[1])
+
+
+def test_version_3_files_still_give_their_answers():
+    """The fixture has links with gaps, a group column, text, a count and a bounded column."""
+    frozen = json.loads((FIXTURES / "model_v3.json").read_text())
+    posterior, rows = ib.load(FIXTURES / "model_v3.safetensors"), pd.DataFrame(frozen["rows"])
+    exact = ib.Posterior(replace(fitted_of(posterior), fill_particles=frozen["particles"]))
+    assert posterior.stages == frozen["stages"]
+    pd.testing.assert_frame_equal(exact.impute(rows), pd.DataFrame(frozen["filled"]), rtol=0.01)
+
+
+@pytest.mark.parametrize("name", ["model_v1_default", "model_v2"])
+def test_an_old_file_can_be_saved_again(name, tmp_path):
+    posterior = ib.load(FIXTURES / f"{name}.safetensors")
+    posterior.save(tmp_path / "model")
+    rows = pd.DataFrame(np.nan, [0], posterior.schema.modelled)
+    assert ib.load(tmp_path / "model").impute(rows).equals(posterior.impute(rows))
 
 
 def test_row_ids_stay_out_of_the_header_whose_size_is_limited(tmp_path):

@@ -10,9 +10,9 @@ from pyro_icebreaker.tables.schema import Column
 
 MAX_STEP_BENDS = 8
 STEP_SPREAD = 0.3  # The prior spread of the logarithm of a step between two cuts.
-# Cells from which the cuts' whole width is as unsure as a factor of e. Selection can shrink it
-# that much, and fewer cells could not tell.
-FREE_UNIT = 500
+# Selection can shrink the cuts' whole width severalfold, which only many cells can tell. At this
+# many, the width is unsure by a factor of e.
+FREE_UNIT, MOST_DOUBT = 500, 1.5
 
 
 class Levels(Likelihood):
@@ -81,11 +81,8 @@ class Ordered(Levels):
         bends = np.cos(np.pi * waves * along) / np.sqrt(max(len(waves), 1) / 2)
         heights = ndtri(np.cumsum(self.shares) - self.shares / 2)
         bends = bends[:0] if self.straight else STEP_SPREAD * bends
-        doubt = (
-            min(1.0, (self.count / self.sharers) / FREE_UNIT) ** 2
-            if steps and not self.straight
-            else 0.0
-        )
+        doubt = min((self.count / self.sharers / FREE_UNIT) ** 2, MOST_DOUBT)
+        doubt *= steps > 0 and not self.straight
         return Segments(cuts, bends, heights, np.zeros(len(heights)), doubt)
 
 

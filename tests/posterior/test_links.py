@@ -1,6 +1,5 @@
-"""Fits whose complete columns are inputs for the others."""
+"""Cells that depend directly on the cells before them, whose gaps are integrated over."""
 
-import warnings
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,7 +8,6 @@ import pytest
 from scipy.stats import norm
 
 import pyro_icebreaker as ib
-from pyro_icebreaker.posterior.posterior import fitted_of, from_bytes, to_bytes
 
 NAMES = ["a", "b", "y", "costly"]
 LOADINGS = np.array([[0.8, 0.0], [0.5, 0.5], [0.7, -0.5], [0.2, -0.8]])
@@ -31,7 +29,6 @@ def cohort():
 
 @pytest.mark.parametrize("known", [[], ["costly"], ["a", "y"], ["b", "costly"], ["a", "b", "y"]])
 def test_any_set_of_known_columns_gives_the_exact_conditional(cohort, known):
-    assert cohort.posterior.stages == [["a", "b"], ["y"], ["costly"]]
     given = np.isin(NAMES, known)
     slopes = np.linalg.solve(COVARIANCE[np.ix_(given, given)], COVARIANCE[given]).T
     spread = np.sqrt(np.diag(COVARIANCE - slopes @ COVARIANCE[given])[~given])
@@ -54,17 +51,47 @@ def test_a_row_does_not_depend_on_its_neighbours(cohort):
     pd.testing.assert_frame_equal(cohort.posterior.impute(rows), alone, atol=1e-4)
 
 
-def test_complete_columns_are_modelled_only_when_a_row_lacks_one(tmp_path):
-    table = normal_table(200)
-    table.loc[50:, "costly"] = np.nan
-    posterior = ib.fit(table, config=QUICK)
-    posterior.sample(table, 2), ib.cell_scores(posterior, table)
-    cached = from_bytes(to_bytes(posterior))
-    assert fitted_of(posterior).stages.fitted == fitted_of(cached).stages.fitted == [1]
-    posterior.save(tmp_path / "model")
-    rows = table[["b"]].head(3)
-    for other in (cached, ib.load(tmp_path / "model")):
-        assert other.impute(rows).equals(posterior.impute(rows))
+def test_a_target_comes_last_and_a_rarely_measured_column_is_no_input(cohort):
+    assert cohort.posterior.stages == [["a"], ["b"], ["y", "costly"]]
+
+
+@pytest.mark.parametrize("form", ["x * z", "x * x"])
+def test_draws_keep_a_curve_that_gaps_cut_through(form):
+    rng = np.random.default_rng(0)
+    whole = pd.DataFrame(rng.normal(size=(500, 3)), columns=["y", "x", "z"])
+    whole["y"] = whole.eval(f"x + z + {form} + 0.5 * y")
+    table = whole.mask(rng.random(whole.shape) < 0.25)
+
+    def coefficient(t):
+        design = np.column_stack([t.eval(form), t["x"], t["z"], np.ones(len(t))])
+        return np.linalg.lstsq(design, t["y"], rcond=None)[0][0]
+
+    draws = ib.fit(table, config=ib.Config(num_steps=400)).sample(table, 20)
+    assert np.mean(list(map(coefficient, draws))) == pytest.approx(coefficient(whole), rel=0.1)
+
+
+def test_a_key_features_gap_is_integrated_over_and_not_filled():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(400, 2)), columns=["key", "other"])
+    table["ill"] = (table["key"] > 1).astype(int)
+    table.loc[rng.random(400) < 0.3, "key"] = np.nan
+    posterior = ib.fit(table, "ill", config=ib.Config(num_steps=300))
+    rows = pd.DataFrame({"key": [0.0, 2.0, np.nan], "other": 0.0})
+    chances = posterior.probabilities(rows, "ill")[1]
+    np.testing.assert_allclose(chances, [0, 1, norm.sf(1)], atol=0.04)
+    # The mean of a normal beyond 1.
+    given_ill = posterior.impute(pd.DataFrame({"ill": [1]}))["key"].item()
+    assert given_ill == pytest.approx(norm.pdf(1) / norm.sf(1), abs=0.15)
+
+
+def test_particles_stay_even_when_a_precise_cell_depends_on_a_gap():
+    rng = np.random.default_rng(0)
+    x, factor = rng.normal(size=(2, 300))
+    curve = factor + 0.5 * x**2
+    table = pd.DataFrame({"x": x, "u": factor, "v": curve + 0.05 * rng.normal(size=300)})
+    table = table.mask(rng.random(table.shape) < 0.2)
+    weights = ib.fit(table, config=ib.Config(num_steps=200)).traces(table).weights
+    assert (1 / weights.square().sum(-1)).mean() > 0.7 * weights.shape[-1]
 
 
 def test_text_and_censored_inputs_can_be_missing_in_a_new_row():
@@ -76,7 +103,7 @@ def test_text_and_censored_inputs_can_be_missing_in_a_new_row():
     table["costly"] += 0.3 * rng.normal(size=400)
     table.loc[200:, "costly"] = np.nan
     posterior = ib.fit(table)
-    assert posterior.stages == [["site", "dose"], ["costly"]]
+    assert posterior.stages[-1] == ["costly"]
     assert list(posterior.impute(pd.DataFrame({"costly": [-2.0, 2.0]}))["site"]) == [
         "north",
         "south",
@@ -88,11 +115,11 @@ def test_text_and_censored_inputs_can_be_missing_in_a_new_row():
 
 @pytest.mark.filterwarnings("ignore:The fit does not explain")
 @pytest.mark.parametrize("config", [QUICK.replace(condition=False), ib.Config.paper(num_steps=3)])
-def test_stages_can_be_turned_off(cohort, config):
+def test_links_can_be_turned_off(cohort, config):
     assert ib.fit(cohort.table.tail(1000), "y", config=config).stages == [NAMES]
 
 
-def test_the_export_covers_all_stages(cohort):
+def test_the_export_has_the_exact_likelihood(cohort):
     data = cohort.posterior.to_arviz()
     assert (data["posterior"]["prediction"].std(("chain", "draw")) > 0).all()
     found = data["log_likelihood"]["cells"].mean(("chain", "draw"))[1:40]
@@ -115,21 +142,3 @@ def test_samples_in_a_block_share_their_weights(linear_gaussian):
     assert (blocks[:, 0] > 0).tolist() == [False] * 3 + [True] * 3
     assert (spread[:, 0] > 0).tolist() == [False, True] * 3
     assert len(np.unique(blocks)) == blocks.size
-
-
-def test_a_stage_that_is_fitted_late_still_warns():
-    table = normal_table(200)
-    table.loc[50:, "costly"] = np.nan
-    stuck = ib.Config(num_steps=32, burn_in=0.0, step_size=0.01, noise_scale=0.1)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ib.IcebreakerWarning)
-        posterior = ib.fit(table, config=stuck)
-    with pytest.warns(ib.IcebreakerWarning, match="'a'"):
-        posterior.impute(table[["b"]].head(1))
-
-
-@pytest.mark.parametrize("measured_rows, num_stages", [(200, 1), (60, 2)])
-def test_a_class_is_the_only_input_only_in_a_cohort(measured_rows, num_stages):
-    table = normal_table(200).mask(np.random.default_rng(0).random((200, 4)) < 0.4)
-    table.loc[measured_rows:] = np.nan
-    assert len(ib.fit(table.assign(y=[0, 1] * 100), "y", config=QUICK).stages) == num_stages
