@@ -63,10 +63,11 @@ def _can_be_input(codec: Codec, at: int) -> bool:
 
 
 def _strength(measured: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """``[column]``."""
+    """``[column]``. A full table can afford an input with more gaps."""
     ordered = measured[:, order]
     later = ordered[:, ::-1].cumsum(1, dtype=np.int32)[:, ::-1] - ordered
     shares = (later * ordered).sum(0) / later.sum(0).clip(1)
+    shares = np.maximum(shares, np.sqrt(shares * measured.mean()))
     return np.interp(shares, FADE, (0, 1))[np.argsort(order)]
 
 

@@ -140,16 +140,15 @@ class Loud(Shares):
     "call",
     [
         lambda t, **given: ib.replay(t, ["rows"], spend=20, rounds=1, seeds=[0], **given),
-        lambda t, **given: ib.plan(
-            t.mask(np.eye(*t.shape, k=-40, dtype=bool)), ib.Fill(), budgets=[40], **given
-        ),
-        lambda t, **given: ib.estimate(t.mask(np.eye(*t.shape, dtype=bool)), "x ~ share", **given),
+        lambda t, **given: ib.plan(t, ib.Fill(), budgets=[40], **given),
+        lambda t, **given: ib.estimate(t, "x ~ share", **given),
     ],
     ids=["replay", "plan", "estimate"],
 )
 def test_an_own_likelihood_reaches_the_model(shares, call):
+    table = shares.assign(share=shares["share"].head(50))
     with pytest.raises(Met):
-        call(shares, schema={"share": Loud()}, config=QUICK)
+        call(table, schema={"share": Loud()}, config=QUICK)
 
 
 def test_a_site_that_nothing_would_infer_is_refused(shares):

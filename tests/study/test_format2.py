@@ -6,10 +6,12 @@ dates, a corrected value of the first sheet, a withdrawn row and stored figures.
 
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import pyro_icebreaker as ib
+from pyro_icebreaker.study.fits import config_of
 
 
 @pytest.fixture
@@ -31,6 +33,14 @@ def test_it_holds_what_was_told(study):
     assert (status.bought, status.given, status.buyable) == (31, 177, 23)
     assert status.figures.is_current and "1.22" in status.figures.answer.headline
     assert status.figures.at_stake["error"] == pytest.approx(0.45, abs=0.005)
+
+
+def test_its_config_keeps_what_was_chosen_and_not_the_defaults_of_its_day():
+    stored = {"num_steps": 40, "batch_size": 128, "preconditioner": "frozen", "step_size": 0.2}
+    snapshot = SimpleNamespace(settings={"config": stored})
+    assert config_of(snapshot) == ib.Config(num_steps=40, step_size=0.2)
+    chosen = ib.Config(**stored)
+    assert config_of(SimpleNamespace(settings={"config": chosen.to_json()})) == chosen
 
 
 def test_it_can_be_carried_on(study):
