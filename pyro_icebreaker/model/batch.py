@@ -12,7 +12,7 @@ from pyro_icebreaker.model.strides import affine, flip
 
 _PER_CELL = ("mask", "lower", "width", "value", "slack", "index", "segment", "top_segment")
 _SOURCES = ("latent", "segment", "known", "gaps", "limit", "side", "limit_segment", "level_gaps")
-_PER_ROW = ("level", "rows", "groups")
+_PER_ROW = ("own", "level", "rows", "groups")
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,7 @@ class Batch:
         slack: ``[row, cell]``, the variance of that stand-in.
         segment, top_segment: ``[row, cell]``, the segments of the bend at the interval's ends.
         level: ``[row, categorical column]``, the measured level, or -1.
+        own: ``[row, column with a site of its own]``, in original units.
         index: ``[row, cell]`` or ``None``.
         num_rows: Rows in the whole table, of which these may be a minibatch.
         rows: ``[row]``, their positions in it.
@@ -86,6 +87,7 @@ class Batch:
     segment: Tensor
     top_segment: Tensor
     level: Tensor
+    own: Tensor
     index: Tensor | None
     num_rows: int
     rows: Tensor

@@ -176,8 +176,6 @@ class Codec:
         value, slack, width = lower.copy(), np.zeros(shape), upper - lower
         wide = width > 0
         value[wide], slack[wide] = _gaussian_stand_in(lower[wide], upper[wide])
-        # A site of its own observes the value itself.
-        lower[:, self.own_outputs] = np.nan_to_num(cells.values[:, self.scalars[self.own_outputs]])
         arrays = {"mask": mask, "lower": lower, "width": width, "level": level}
         arrays |= {"value": value, "slack": slack, "segment": segment, "top_segment": top_segment}
         tensors: dict[str, Any] = {
@@ -186,6 +184,7 @@ class Codec:
         }
         return Batch(
             **tensors,
+            own=self.tensor(np.nan_to_num(cells.values[:, self.scalars[self.own_outputs]])),
             index=self.tensor(index) if slotted else None,
             num_rows=len(cells),
             rows=torch.arange(len(cells), device=self.device),

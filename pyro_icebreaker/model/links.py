@@ -1,5 +1,6 @@
 """How a cell depends directly on the cells of the columns before its own."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from pyro_icebreaker.model.priors import Spreads
 from pyro_icebreaker.model.strides import affine
 
 CODING = ("centre", "spread", "gain", "anchor", "slack")
+CURVE_RISE = 0.7  # A hyperbola's mean is about sqrt(1 + mean² + CURVE_RISE * variance).
 
 
 @dataclass(frozen=True)
@@ -99,10 +101,19 @@ class LinkWeights:
         return affine(inputs, self.linear, self.bias) + affine(hidden, self.outer)
 
     @torch.no_grad()
-    def steepness(self, inputs: Tensor) -> Tensor:
-        """The units' derivatives at flipped inputs, ``[chain, row, unit]``."""
-        x = affine(inputs, self.inner, self.offset).squeeze(2)
-        return _steepness(x, _Units.apply(x, self.num_curves), self.num_curves).mT
+    def averaged(self, inputs: Tensor, doubt: Tensor) -> tuple[Tensor, Tensor]:
+        """If flipped inputs are unsure by the variance ``doubt``: how far that moves the outputs'
+        means, and the units' mean derivatives, ``[chain, row, unit]``. A tangent would miss a
+        step that lies within the doubt."""
+        split, x = self.num_curves, affine(inputs, self.inner, self.offset)
+        variance = affine(doubt.expand(len(x), -1, -1, -1), self.inner.square())
+        # With w² = 1 + variance π / 2, E tanh ≈ tanh(x / w), and E hyperbola' ≈ hyperbola'(x / w).
+        width = (1 + variance * (math.pi / 2)).sqrt_()
+        means = _Units.apply(x / width, split)
+        slopes = _steepness(x / width, means, split)
+        slopes[:, split:] /= width[:, split:]
+        means[:, :split] = (1 + x[:, :split].square() + CURVE_RISE * variance[:, :split]).sqrt_()
+        return affine(means - _Units.apply(x, split), self.outer), slopes.squeeze(2).mT
 
 
 class Links:
@@ -171,7 +182,7 @@ class Links:
         outer = outer * (self._outer_sd * (self._kinds.T @ shares[:, 1:]))
         # About the mean of each hyperbola is taken away, which would tie its weights to the biases.
         variance = (inner * (self._covariance @ inner)).sum(1, keepdim=True)
-        mean = (1 + offset.square() + 0.7 * variance).sqrt()
+        mean = (1 + offset.square() + CURVE_RISE * variance).sqrt()
         return LinkWeights(
             linear, inner, offset, outer, (mean * -self._kinds[0]) @ outer, self.num_curves
         )

@@ -33,9 +33,8 @@ class Observer:
         if sizes[0]:
             located, scale, lower, width, log_slope = map(flip, parts)
             mask = batch.mask[:, None, : sizes[0]]
-            for output in self.codec.own_outputs.tolist():
-                at = slice(output, output + 1)
-                value = batch.lower[:, None, at]
+            for place, output in enumerate(self.codec.own_outputs.tolist()):
+                at, value = slice(output, output + 1), batch.own[:, place, None, None]
                 self._own(output, located[..., at], scale[..., at], value, mask[..., at])
                 mask = mask & (torch.arange(sizes[0], device=mask.device) != output)
             with plate("columns", sizes[0], -1, self.codec.device):

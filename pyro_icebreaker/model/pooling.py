@@ -110,7 +110,8 @@ class Pooled:
         slots = self._slots
         guess, doubt = self.belgam.inputs.guessed(flip(measured.inputs), slots.sources)
         offset = self._shifted(self.belgam.shift(self.sites, replace(measured, inputs=flip(guess))))
-        slope = self._slopes_of_unknowns(links, guess)
+        moves, steepness = links.averaged(guess, doubt)
+        offset, slope = offset + moves, self._slopes_of_unknowns(links, steepness)
         gain = self.belgam.inputs.gain[slots.sources.gaps.T].mT.clamp_min(1e-3)
         at_guess = flip(pick(guess, slots.sources.gaps.T.clamp_min(0)) / gain).contiguous()
         offset = offset - flip(at_guess @ slope[:, :, : self.num_gaps]).contiguous()
@@ -129,8 +130,8 @@ class Pooled:
             self.num_gaps,
         )
 
-    def _slopes_of_unknowns(self, links: LinkWeights, inputs: Tensor) -> Tensor:
-        """``[chain, row, unknown, output]``, with the network's tangent at each row's inputs."""
+    def _slopes_of_unknowns(self, links: LinkWeights, steepness: Tensor) -> Tensor:
+        """``[chain, row, unknown, output]``, given the steepness of the links' units."""
         gain, gaps = self.belgam.inputs.gain, self._slots.sources.gaps
         # A last row of zeros stands for the padding.
         both = torch.nn.functional.pad(
@@ -138,7 +139,7 @@ class Pooled:
         )
         both = both.index_select(1, (gaps % both.shape[1]).flatten()).unflatten(1, gaps.shape)
         linear, inner = both.split([links.linear.shape[2], links.inner.shape[2]], -1)
-        inner = inner * links.steepness(inputs).contiguous().unsqueeze(2)
+        inner = inner * steepness.contiguous().unsqueeze(2)
         of_gaps = (inner.flatten(1, 2) @ links.outer).view(linear.shape).add_(linear)
         of_z = self._slope.unsqueeze(1).expand(-1, len(gaps), -1, -1)
         if (is_open := self.belgam.open_latents(self.batch)) is not None:

@@ -68,8 +68,6 @@ def _unexplained(predictor: Predictor, training: Cells) -> np.ndarray:
     codec, (whole, is_hidden) = predictor.codec, some_hidden(training, NUM_CHECKED_ROWS)
     predictor = predictor.thinned(16).with_particles(16)
     truth = codec.encode(whole, dense=True)
-    lower, is_own = truth.lower, np.isin(np.arange(codec.num_outputs), codec.own_outputs)
-    lower = torch.where(codec.tensor(is_own), truth.value, lower)
 
     def moments(traces: Traces) -> torch.Tensor:
         return torch.stack([traces.mean, traces.variance.sqrt()]).permute(2, 0, 1, 3)
@@ -79,7 +77,7 @@ def _unexplained(predictor: Predictor, training: Cells) -> np.ndarray:
     )
     start, stop = (
         ndtr((predictor.bend(end[None]) - mean) / spread).mean(0).cpu().numpy()
-        for end in (lower, lower + truth.width)
+        for end in (truth.lower, truth.lower + truth.width)
     )
     # The share of the prediction below the cell is uniform if the fit is right.
     share = start + (stop - start) * np.random.default_rng(1).random(start.shape)

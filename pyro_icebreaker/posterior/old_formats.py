@@ -375,5 +375,6 @@ class _Recoded(LinkWeights):
     def __call__(self, inputs: Tensor) -> Tensor:
         return self.exact(self.links.features(inputs))
 
-    def steepness(self, inputs: Tensor) -> Tensor:
-        return self.exact.steepness(self.links.features(inputs))
+    def averaged(self, inputs: Tensor, doubt: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.links.features(inputs)
+        return self.exact.averaged(features, torch.zeros_like(features))

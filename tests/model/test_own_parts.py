@@ -75,6 +75,27 @@ def test_a_value_outside_an_own_likelihood_is_named(shares):
         )
 
 
+class Milligrams(ib.Likelihood):
+    def distribution(self, location, scale):
+        return dist.Normal(5000 + 1000 * location, 1000 * scale)
+
+    def to_latent(self, values):
+        return (values - 5000) / 1000
+
+    def to_value(self, latents):
+        return 5000 + 1000 * latents
+
+
+def test_an_own_likelihood_in_any_unit_tells_of_the_other_columns():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    table = pd.DataFrame({"x": x, "dose": 5000 + 800 * x + 600 * rng.normal(size=200)})
+    posterior = ib.fit(table, schema={"dose": Milligrams()})
+    assert not posterior.warnings
+    filled = posterior.impute(pd.DataFrame({"dose": [4000.0, 6000.0]}))
+    np.testing.assert_allclose(filled["x"], [-0.8, 0.8], atol=0.15)
+
+
 def test_a_constrained_site_that_no_cell_informs_keeps_its_prior(shares):
     config = ib.Config(num_steps=400, num_chains=16, num_draws=320, latent_dim=1, hidden_sizes=())
     posterior = ib.fit(shares.head(5), config=config, model=WithExtraSite)

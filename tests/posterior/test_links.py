@@ -5,9 +5,12 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.stats import norm
 
 import pyro_icebreaker as ib
+from pyro_icebreaker.model.links import LinkWeights
+from pyro_icebreaker.posterior.posterior import fitted_of
 
 NAMES = ["a", "b", "y", "costly"]
 LOADINGS = np.array([[0.8, 0.0], [0.5, 0.5], [0.7, -0.5], [0.2, -0.8]])
@@ -52,7 +55,8 @@ def test_a_row_does_not_depend_on_its_neighbours(cohort):
 
 
 def test_a_target_comes_last_and_a_rarely_measured_column_is_no_input(cohort):
-    assert cohort.posterior.stages == [["a"], ["b"], ["y", "costly"]]
+    assert cohort.posterior.stages == [["a"], ["b"], ["costly"], ["y"]]
+    assert ib.fit(cohort.table[500:], "y", config=QUICK).stages[-1] == ["y", "costly"]
 
 
 @pytest.mark.parametrize("form", ["x * z", "x * x"])
@@ -82,6 +86,26 @@ def test_a_key_features_gap_is_integrated_over_and_not_filled():
     # The mean of a normal beyond 1.
     given_ill = posterior.impute(pd.DataFrame({"ill": [1]}))["key"].item()
     assert given_ill == pytest.approx(norm.pdf(1) / norm.sf(1), abs=0.15)
+
+
+def test_a_key_feature_that_half_the_rows_lack_keeps_its_whole_link():
+    table = normal_table(400).join(normal_table(400, seed=1).add_suffix("2"))
+    table.loc[200:, "costly"] = np.nan
+    wiring = fitted_of(ib.fit(table, "y", config=QUICK)).predictor.belgam.blueprint.wiring
+    assert wiring.strength[wiring.inputs == 3] > 0.9
+
+
+@pytest.mark.parametrize("num_curves", [0, 1])
+def test_the_guide_sees_a_units_mean_and_mean_slope_within_a_gaps_doubt(num_curves):
+    def unit(x):
+        return np.sqrt(1 + x**2) if num_curves else np.tanh(x)
+
+    one = torch.ones(1, 1, 1)
+    links = LinkWeights(0 * one, 4 * one, -5 * one, one, num_curves=num_curves)
+    moved, slope = links.averaged(0.5 * one[None], 0.64 * one[None])
+    x = -3 + 4 * 0.8 * norm.ppf(np.linspace(0, 1, 2001)[1:-1])
+    assert unit(-3.0) + moved.item() == pytest.approx(unit(x).mean(), rel=0.1)
+    assert slope.item() == pytest.approx(np.polyfit(x, unit(x), 1)[0], rel=0.1)
 
 
 def test_particles_stay_even_when_a_precise_cell_depends_on_a_gap():
