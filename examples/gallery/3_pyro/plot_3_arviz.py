@@ -17,7 +17,7 @@ table = load_diabetes(as_frame=True, scaled=False).frame.head(80)
 table = table[["age", "bmi", "bp", "s3", "s5", "target"]]
 table = table.mask(np.random.default_rng(0).random(table.shape) < 0.3)
 
-posterior = ib.fit(table, config=ib.Config(effort=2))
+posterior = ib.fit(table)
 data = posterior.to_arviz()
 print(az.summary(data, var_names=["noise_scale"])[["mean", "sd", "ess_bulk", "r_hat"]])
 

@@ -33,7 +33,7 @@ class Relevance(ib.Belgam):
         return super().decode(sites, z * sites["relevance"][:, None, None], slots)
 
 
-posterior = ib.fit(table, model=Relevance, config=ib.Config(latent_dim=6, effort=2))
+posterior = ib.fit(table, model=Relevance, config=ib.Config(latent_dim=6))
 errors = (posterior.impute(table) - truth).to_numpy()[table.isna()]
 print(f"RMSE {np.sqrt(np.mean(errors**2)):.2f}, where the noise alone is 0.30")
 print("Worth buying, in nats:", ib.cell_scores(posterior, table).stack().nlargest(3), sep="\n")
