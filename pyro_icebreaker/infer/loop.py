@@ -16,7 +16,7 @@ from torch import Tensor
 
 from pyro_icebreaker.config import Config
 from pyro_icebreaker.errors import IcebreakerError
-from pyro_icebreaker.infer.isolation import isolated
+from pyro_icebreaker.infer.isolation import isolated, seeded
 from pyro_icebreaker.infer.minibatches import minibatches
 from pyro_icebreaker.infer.objectives import ConditionalBound, PredictiveBound, RowBound
 from pyro_icebreaker.infer.sghmc import SGHMC, Params
@@ -123,7 +123,7 @@ class Chains:
         self.belgam, self.guide, self.config = belgam, guide, belgam.config
         config, generator = belgam.config, torch.Generator().manual_seed(seed)
         assert config.num_steps is not None and config.num_particles is not None
-        self.num_rows = len(data)
+        self.num_rows, self._seed = len(data), seed
         self.num_steps, self.burn_in = 0, int(config.burn_in * config.num_steps)
         with isolated():
             self.position = initial_position(belgam, found, generator)
@@ -178,7 +178,12 @@ class Chains:
     def run(self, kept_steps: range, on_step: Callable[[], object] = lambda: None) -> Draws:
         """Go on to the last of ``kept_steps``, which count from 0, and return their draws."""
         pool = []
-        with isolated(self._store) as self._store, torch.inference_mode(False), torch.enable_grad():
+        with (
+            isolated(self._store) as self._store,
+            seeded(self._seed),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+        ):
             for step in range(self.num_steps, kept_steps[-1] + 1):
                 self._step()
                 if step in kept_steps:

@@ -23,7 +23,7 @@ from pyro_icebreaker.model.links import Links, LinkWeights
 from pyro_icebreaker.model.noises import Noises
 from pyro_icebreaker.model.observe import Observer
 from pyro_icebreaker.model.plates import plate
-from pyro_icebreaker.model.sites import GlobalSites, Sites, once
+from pyro_icebreaker.model.sites import GlobalSites, Sites, once, unheard
 from pyro_icebreaker.model.strides import flip
 
 
@@ -189,7 +189,8 @@ class Belgam:
 
     def slots(self, sites: Sites, batch: Batch) -> Slots:
         assert (sources := batch.sources) is not None
-        scale, bend = self.noise_scale(sites), self.bend(sites)
+        with unheard():
+            scale, bend = self.noise_scale(sites), self.bend(sites)
         return once(
             scale, sources.gaps, lambda: Slots(self.inputs, sources, self.noise, scale, bend)
         )

@@ -12,6 +12,7 @@ from pyro_icebreaker.model.bends import Lines
 from pyro_icebreaker.model.distributions import Categories, FullyBatched, Noise
 from pyro_icebreaker.model.inputs import Drawn, Inputs
 from pyro_icebreaker.model.likelihoods import FAR
+from pyro_icebreaker.model.sites import unheard
 from pyro_icebreaker.model.strides import flip, pick
 
 
@@ -91,7 +92,8 @@ class Gaps(FullyBatched):
         noise, drawn = slots.noise.icdf(shares[:, :count]), Drawn.unpack(0 * uniform, slots.sources)
         # Each round settles at least one more gap, from the first on.
         for _ in range(self.event_shape[0]):
-            located, levels = self._locate(drawn), None
+            with unheard():
+                located, levels = self._locate(drawn), None
             centre = slots.pick(located)
             if slots.has_levels:
                 levels = flip(slots.categories(located).icdf(flip(shares[:, count:])))

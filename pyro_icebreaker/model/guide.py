@@ -4,7 +4,6 @@ from typing import Any
 
 import pyro
 import torch
-from pyro import poutine
 from torch import Tensor
 
 from pyro_icebreaker.model.batch import Batch
@@ -13,7 +12,7 @@ from pyro_icebreaker.model.decoders import Layout
 from pyro_icebreaker.model.gap_proposal import ProposedGaps, propose_gaps
 from pyro_icebreaker.model.pooling import Pooled, pool
 from pyro_icebreaker.model.proposal import Proposal
-from pyro_icebreaker.model.sites import Sites, one_pass
+from pyro_icebreaker.model.sites import Sites, one_pass, unheard
 from pyro_icebreaker.model.strides import flip, times
 
 Gaussian = tuple[Tensor, Tensor, Tensor | None]  # The loc, log_scale and root of a Proposal.
@@ -75,7 +74,7 @@ class Guide(torch.nn.Module):
         with chains, one_pass():
             sites = belgam.globals.sample_at(position)
             with rows, particles:
-                with poutine.block(hide_fn=_is_sample):  # The model's own statements are not ours.
+                with unheard():
                     z, gaps = self._distributions(belgam, sites, weights, batch, noise, num_rounds)
                 pyro.sample("z", z)
                 if gaps is not None:
@@ -125,7 +124,3 @@ def _follow_pool(proposal: Proposal, pooled: Pooled, z: Tensor, gaps: ProposedGa
         moves, stretches = given.followed(z)
         z, log_volume = z + moves, log_volume + stretches
     proposal.move(z, log_volume)
-
-
-def _is_sample(message: Any) -> bool:
-    return message["type"] == "sample"

@@ -70,6 +70,8 @@ class Inputs:
         changes = (self._heights.diff() != 0) | (self._slopes.diff() != 0)
         changed = changes[tensor(~self.is_level)].any(0).nonzero()
         self._num_steps = int(changed[-1]) + 1 if len(changed) else 0
+        rims = np.array([codec.likelihoods[at].latent_rims for at in self.columns]).T
+        self._rims = tensor(rims.clip(-FAR, FAR)) if np.isfinite(rims).any() else None
         self._level_inputs = tensor(np.flatnonzero(self.is_level))
         owners = self.columns[self.is_level]
         self._level_owners = tensor(codec.categoricals.searchsorted(owners))
@@ -118,12 +120,13 @@ class Inputs:
         lower, upper = likelihood.evidence(values, censor)
         side = (upper >= FAR).astype(float) - (lower <= -FAR)
         inside = np.select([side > 0, side < 0], [lower + 1e-3, upper - 1e-3], (lower + upper) / 2)
-        # An open end settles the input if it is all one level.
+        # An open end settles the input if it is all one level, or all on a bound.
         is_level = np.where(
             side > 0,
             (inside >= segments.knots[-1]) & (segments.slopes[-1] == 0),
             (inside < segments.knots[0]) & (segments.slopes[0] == 0),
         )
+        is_level |= (upper <= likelihood.latent_rims[0]) | (lower >= likelihood.latent_rims[1])
         side = np.where(is_level, 0.0, side)
         return np.select([side > 0, side < 0], [lower, upper], inside), side
 
@@ -155,6 +158,9 @@ class Inputs:
     def filled(self, measured: Tensor, sources: Sources, bend: Lines, drawn: Drawn) -> Tensor:
         """``[chain, input, particle, row]``."""
         gaps, values = sources.gaps.T.clamp_min(0), drawn.latents
+        if self._rims is not None:
+            ends = bend.only(self.outputs)(self._rims[None])  # [chain, end, input]
+            values = values.clamp(*ends[:, :, gaps].unsqueeze(3).unbind(1))
         if self._num_steps and not self.is_plain[gaps].all():
             with torch.no_grad():
                 knots = bend.knot_images[:, self.outputs, : self._num_steps]

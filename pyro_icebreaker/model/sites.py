@@ -10,6 +10,7 @@ import pyro
 import pyro.distributions as dist
 import torch
 from pyro import poutine
+from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 from torch.distributions import biject_to
@@ -44,6 +45,11 @@ def once(value: Tensor, key: Hashable, compute: Callable[[], T]) -> T:
             return compute()  # Others will need its gradient.
         kept[value, key] = compute()
     return kept[value, key]
+
+
+def unheard() -> Messenger:
+    """For calling a model's method once more, without repeating its Pyro statements."""
+    return poutine.block(hide_fn=lambda message: message["type"] == "sample")
 
 
 def has_density(node: Any) -> bool:

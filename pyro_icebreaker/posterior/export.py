@@ -141,7 +141,7 @@ def _of_numbers(predictor: Predictor, rows: Cells, at: int) -> tuple[np.ndarray,
         return torch.cat([mean, spread**2], -1).transpose(0, 1)
 
     mean, variance = np.moveaxis(predictor.map_rows(rows, read).astype(float), -1, 0)
-    return mean * means.unit + means.centre, variance
+    return means.in_units(mean), variance
 
 
 def _of_levels(predictor: Predictor, rows: Cells, at: int) -> tuple[np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ import torch
 
 from pyro_icebreaker.config import Config
 from pyro_icebreaker.errors import IcebreakerError
-from pyro_icebreaker.infer.isolation import isolated
+from pyro_icebreaker.infer.isolation import isolated, seeded
 from pyro_icebreaker.infer.loop import Chains, KernelFactory, draw_from_prior
 from pyro_icebreaker.infer.ordering import wire
 from pyro_icebreaker.infer.survey import survey
@@ -50,8 +50,7 @@ class Parts:
     def build(
         self, blueprint: Blueprint, seed: int = 0, links: Links | None = None
     ) -> tuple[Belgam, Guide]:
-        with isolated(), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with isolated(), seeded(seed):
             belgam = (self.model or Belgam)(blueprint)
             belgam.links = links or belgam.links
             belgam.globals  # noqa: B018 (found once, while no other program is being traced)

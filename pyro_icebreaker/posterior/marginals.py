@@ -14,7 +14,10 @@ from pyro_icebreaker.posterior.mixture import Mixture
 from pyro_icebreaker.posterior.predictive import TINY, Predictor
 from pyro_icebreaker.posterior.traces import Traces
 
-GRID = np.linspace(-8.0, 8.0, 129)
+# Locations at which means are tabulated: even up to NEAR, and then geometric out to about FAR.
+NEAR, STEP, LOG_STEP, NUM_FAR = 8.0, 0.125, 0.15, 24
+_FAR = NEAR * np.exp(LOG_STEP * np.arange(1, NUM_FAR + 1))
+GRID = np.concatenate([-_FAR[::-1], np.arange(-NEAR, NEAR + STEP, STEP), _FAR])
 NUM_NODES = 48  # Of the noise, for a mean.
 
 
@@ -80,8 +83,7 @@ class _Reader:
     def unpack(self, table: np.ndarray, rows: np.ndarray, found: Marginals) -> None:
         codec = self.codec
         smooth, size = codec.scalars[self.smooth], len(self.smooth)
-        means = table[:, :size] * self.means.unit + self.means.centre
-        found.means[np.ix_(rows, smooth)] = means
+        found.means[np.ix_(rows, smooth)] = self.means.in_units(table[:, :size])
         for number, share in enumerate(self.shares, start=1):
             for at, latents in zip(smooth, table[:, number * size :].T, strict=False):
                 values = codec.likelihoods[at].to_value(latents.astype(float))
@@ -115,42 +117,41 @@ class _Reader:
 
 class Means:
     """E[value | location], tabulated once per draw and output, so a particle costs one look-up.
-    Beyond the table the maps are straight, and so is the mean.
 
-    Tables are kept near 0 and 1, since single precision cannot add to 1e9: a mean is to be
-    multiplied by ``unit`` and added to ``centre``.
+    Tables are kept near 0 and 1, since single precision cannot add to 1e9.
     """
 
     def __init__(self, predictor: Predictor, outputs: np.ndarray) -> None:
         codec, noise, grid = predictor.codec, predictor.noise, predictor.codec.tensor(GRID)
         nodes = noise.icdf(codec.tensor((np.arange(NUM_NODES) + 0.5) / NUM_NODES))
         nodes = nodes / nodes.square().mean().sqrt()
-        self.centre, self.unit = np.zeros(len(outputs)), np.ones(len(outputs))
-        self.table = grid.new_zeros(len(predictor), len(GRID), len(outputs))
-        self.lowest, self.highest = grid.new_zeros(2, len(outputs))
+        # [output]
+        self._lowest, self._centre, self._highest, self._unit = np.zeros((4, len(outputs)))
+        table = np.zeros((len(predictor), len(GRID), len(outputs)))
         for at, output in enumerate(outputs):
             likelihood = codec.likelihoods[codec.scalars[output]]
             own = nodes[:1] * 0 if predictor.is_drawn[codec.scalars[output]] else nodes
             bent = grid[:, None] + predictor.scale[:, output, None, None] * own
             latents = predictor.bend.only(slice(output, output + 1)).inverse(bent.unsqueeze(-1))
-            lowest, low, centre, high, highest = likelihood.to_value(
-                np.array([-FAR, -2, 0, 2, FAR])
-            )
-            self.centre[at], self.unit[at] = centre, (high - low) or 1.0
-            values = likelihood.to_value(latents[..., 0].cpu().double().numpy()).clip(
-                *likelihood.mean_range
-            )
-            self.table[:, :, at] = codec.tensor(((values - centre) / self.unit[at]).mean(-1))
-            self.lowest[at], self.highest[at] = (np.array([lowest, highest]) - centre) / self.unit[
-                at
-            ]
+            marks = likelihood.to_value(np.array([-FAR, -2, 0, 2, FAR]))
+            self._lowest[at], self._centre[at], self._highest[at] = marks[::2]
+            self._unit[at] = (marks[3] - marks[1]) or 1.0
+            values = likelihood.to_value(latents[..., 0].cpu().double().numpy())
+            table[..., at] = values.clip(*likelihood.mean_range).mean(-1)
+        table = ((table - self._centre) / self._unit).clip(-1e30, 1e30)
+        slope = np.diff(table, axis=1) / np.diff(GRID)[:, None]
+        self._slope = codec.tensor(slope)
+        self._intercept = codec.tensor(table[:, :-1] - slope * GRID[:-1, None])
 
     def __call__(self, location: Tensor) -> Tensor:
-        """``[draw, row, particle, output]``."""
-        along = (location.flatten(1, 2) - GRID[0]).mul_(1 / (GRID[1] - GRID[0]))
-        left = along.clamp(0, len(GRID) - 2).floor_()
-        index = left.long()
-        means = self.table.gather(1, index).lerp_(
-            self.table[:, 1:].gather(1, index), along.sub_(left)
-        )
-        return means.clamp_(self.lowest, self.highest).view_as(location)
+        """``[draw, row, particle, output]``, in the tables' units."""
+        x = location.flatten(1, 2).clamp(GRID[0], GRID[-1])
+        near = x.clamp(-NEAR, NEAR)
+        along = (x.abs() / NEAR).clamp_min_(1).log_().copysign_(x).div_(LOG_STEP).add_(near / STEP)
+        index = along.add_(len(GRID) // 2).clamp_(0, len(GRID) - 2).long()
+        means = self._intercept.gather(1, index).addcmul_(self._slope.gather(1, index), x)
+        return means.view_as(location)
+
+    def in_units(self, means: np.ndarray) -> np.ndarray:
+        """``means[..., output]`` in original units. Rounding must not take one past a bound."""
+        return (means * self._unit + self._centre).clip(self._lowest, self._highest)

@@ -31,6 +31,17 @@ from pyro_icebreaker.posterior.predictive import NUM_PARTICLES
 # Only units: they have to let any old weight and noise scale through.
 SPREADS = Spreads(noise_floor=0.0, noise_ceiling=100.0)
 MOST_GROUP_FACTORS, FEATURE_REACH = 10, 8.0
+SIZES_AND_SAMPLER = (
+    "num_steps",
+    "num_draws",
+    "num_particles",
+    "batch_size",
+    "latent_dim",
+    "hidden_sizes",
+    "preconditioner",
+    "step_size",
+    "friction",
+)
 
 
 def from_format_1(old: Description, arrays: Arrays) -> tuple[Description, Arrays]:
@@ -87,10 +98,11 @@ def from_format_2(stored: Stored) -> Fitted:
 def _fitted_again(stored: Stored) -> Fitted:
     notice(
         "This file holds a separate copy of your model class for each of its stages, which one "
-        "model cannot hold. So the model is fitted again, to the cells in the file."
+        "model cannot hold. So the model is fitted again, to the cells in the file, with "
+        "today's sizes and sampler."
     )
     last = stored.config(stored.description["stages"][-1]["config"])
-    config = type(last)(noise=last.noise, noise_scale=last.noise_scale, device=last.device)
+    config = last.replace(**{name: getattr(type(last), name) for name in SIZES_AND_SAMPLER})
     own = stored.code.likelihoods
     schema = type(stored.schema)(
         replace(c, likelihood=own.get(c.name)) for c in stored.schema.values()

@@ -142,7 +142,7 @@ class Posterior:
         """The log predictive probability of each cell that ``table`` lacks and ``truth`` has.
 
         It is a density in original units, but a mass for levels, counts, the zeros of a
-        non-negative column and censored results. All other cells are NaN.
+        non-negative column, values on a bound and censored results. All other cells are NaN.
         """
         cells, known = self._fitted.read(table).cells, self._fitted.read(truth)
         rows = truth.index.get_indexer(table.index)

@@ -11,7 +11,7 @@ from pyro.poutine import Trace
 from torch import Tensor
 
 from pyro_icebreaker.errors import IcebreakerError
-from pyro_icebreaker.infer.isolation import isolated, with_params
+from pyro_icebreaker.infer.isolation import isolated, seeded, with_params
 from pyro_icebreaker.infer.loop import Draws
 from pyro_icebreaker.infer.objectives import log_weights, site, trace_pair
 from pyro_icebreaker.model.batch import Batch
@@ -264,8 +264,7 @@ def _smooth(
 def with_own_cells(codec: Codec, location: Tensor, scale: Tensor, seed: int) -> Tensor:
     """``location``, with draws in place of the outputs that have a likelihood of their own."""
     location = location.clone()
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         for output in codec.own_outputs:
             likelihood = codec.likelihoods[codec.scalars[output]]
             given = likelihood.distribution(location[..., output], scale[:, None, None, output])

@@ -10,6 +10,7 @@ from pyro.infer import MCMC, NUTS
 from scipy.special import expit, logit
 
 import pyro_icebreaker as ib
+from pyro_icebreaker.posterior.posterior import fitted_of
 
 QUICK = ib.Config(num_steps=20, num_draws=8)
 
@@ -146,6 +147,57 @@ def test_a_param_is_trained_kept_and_saved(tmp_path):
     for each in (posterior, ib.load(tmp_path / "model", model=WithParam)):
         low, high = each.summary(table[[0, 1, 2]], [0.16, 0.84]).quantiles.values()
         assert (high - low)[3].mean() / 2 == pytest.approx(0.3 * (4 / 3) ** 0.5, rel=0.15)
+
+
+class WithModule(ib.Belgam):
+    def __init__(self, blueprint):
+        super().__init__(blueprint)
+        self.layer = torch.nn.Linear(self.latent_dim, self.latent_dim)
+
+    def decode(self, sites, z, slots=None):
+        gain = pyro.param("gain", lambda: 1 + torch.rand(self.latent_dim))
+        return super().decode(sites, gain * z + pyro.module("layer", self.layer)(z), slots)
+
+
+def test_a_module_is_saved_and_a_random_param_follows_the_seed(shares, tmp_path):
+    state, rows = torch.get_rng_state(), shares[["x"]].head(3)
+    first, second = (ib.fit(shares, model=WithModule, config=QUICK, seed=1) for _ in range(2))
+    first.save(tmp_path / "model")
+    for other in (second, ib.load(tmp_path / "model", model=WithModule)):
+        assert other.impute(rows).equals(first.impute(rows))
+    assert torch.equal(state, torch.get_rng_state())
+
+
+class Quiet(ib.Belgam):
+    def noise_scale(self, sites):
+        scale = super().noise_scale(sites)
+        pyro.factor("quiet", -1000 * (scale[:, :1, None, None] - 0.2) ** 2)
+        return scale
+
+
+def test_a_factor_on_the_noise_acts_although_gaps_need_the_noise_too(shares):
+    table = shares.mask(np.random.default_rng(0).random(shares.shape) < 0.15)
+    predictor = fitted_of(ib.fit(table, model=Quiet, config=ib.Config(num_steps=100))).predictor
+    assert predictor.noise_scale[:, 0].mean() == pytest.approx(0.2, abs=0.03)
+
+
+class Amounts(ib.Likelihood):
+    def distribution(self, location, scale):
+        return dist.LogNormal(location, scale)
+
+    def to_latent(self, values):
+        return np.log(values)
+
+    def to_value(self, latents):
+        return np.exp(latents)
+
+
+def test_an_own_likelihood_may_grow_without_bound(shares):
+    noise = 0.5 * np.random.default_rng(1).normal(size=len(shares))
+    table = shares[["x"]].assign(y=np.exp(shares["x"] + noise))
+    posterior = ib.fit(table, schema={"y": Amounts()}, config=ib.Config(num_steps=100))
+    mean = posterior.impute(pd.DataFrame({"x": [1.0]}))["y"].item()
+    assert mean == pytest.approx(np.exp(1 + 0.5**2 / 2), rel=0.2)
 
 
 class Met(Exception):

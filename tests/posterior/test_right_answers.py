@@ -153,6 +153,48 @@ def test_a_bounded_column_stays_inside_and_does_not_pile_up():
     assert summary.filled["score"][2] == pytest.approx(100 * expit(5.0), abs=0.7)
 
 
+BRIEF = ib.Config(num_steps=100)
+
+
+def test_a_bounded_mean_is_that_of_its_draws_however_far_out():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=150)
+    table = pd.DataFrame({"x": x, "y": 0.4 + 0.04 * x + 0.01 * rng.normal(size=150)})
+    schema = {"y": {"type": "real", "min": 0.1, "max": 0.7, "location": 0.4, "scale": 0.1}}
+    posterior = ib.fit(table, "y", schema, BRIEF)
+    rows = pd.DataFrame({"x": [-150.0, -15.0, 12.0, 20.0, 150.0]})
+    filled, draws = posterior.impute(rows)["y"], posterior.sample_array(rows, 2000)[..., 1]
+    np.testing.assert_allclose(filled, draws.mean(0), atol=0.003)
+    assert filled.between(0.1, 0.7).all()
+
+
+def test_values_pile_up_on_a_bound_as_the_bought_ones_did():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=300)
+    table = pd.DataFrame({"x": x, "y": (50 + 45 * x + 15 * rng.normal(size=300)).clip(0, 100)})
+    schema = {"y": {"type": "real", "min": 0, "max": 100}}
+    posterior = ib.fit(table, "y", schema, ib.Config(num_steps=300))
+    draws = posterior.sample_array(pd.DataFrame({"x": [-50 / 45, 0.0, 2.0]}), 2000)[..., 1]
+    np.testing.assert_allclose((draws == [0, 0, 100]).mean(0), [0.5, 0, 1], atol=0.1)
+    assert draws[:, 1].std() == pytest.approx(15, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    "values, declared",
+    [
+        ([0] * 90 + [1] * 10, "count"),
+        ([0] * 80 + [50] * 20, "nonnegative"),
+        ([5] * 100, {"type": "count", "min": 0, "max": 5}),
+        ([100] * 100, {"type": "real", "min": 0, "max": 100}),
+    ],
+)
+def test_a_column_of_one_or_two_values_keeps_its_mean(values, declared):
+    table = pd.DataFrame({"x": np.random.default_rng(0).normal(size=100), "y": values})
+    summary = ib.fit(table, schema={"y": declared}, config=BRIEF).summary(table[["x"]], [0.5])
+    assert summary.filled["y"].mean() == pytest.approx(np.mean(values), abs=0.03 * max(values))
+    assert (summary.quantiles[0.5]["y"] == values[0]).all()
+
+
 @pytest.mark.parametrize("label", ["benign", 0, 1])
 def test_three_equal_labels_do_not_make_a_certainty(label):
     table = pd.DataFrame({"size": [1.2, 3.4, 2.2, 5.0], "y": [label] * 3 + [None]})

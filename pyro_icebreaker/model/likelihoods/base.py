@@ -114,6 +114,11 @@ class Likelihood:
         return None
 
     @property
+    def latent_rims(self) -> tuple[float, float]:
+        """The latent values beyond which other columns see a value as on its declared bound."""
+        return -np.inf, np.inf
+
+    @property
     def zero_cut(self) -> float:
         """The latent value below which all measurements look alike."""
         return -FAR

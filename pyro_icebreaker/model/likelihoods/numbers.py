@@ -31,15 +31,16 @@ class Real(Likelihood):
         trusted: Values beyond these tell the model only that they are extreme. An end is open
             unless the fit met a wild value there.
         rims: A value on a declared bound lies between the bound and its rim.
-        mean_range: Means are taken of the values clipped to this. Only the maps in model files of
-            formats 1 and 2 have tails that need it.
-        is_flat: Whether all bought values were equal.
+        mean_range: Means are taken of the values clipped to this. Only a flat column and the
+            maps in model files of formats 1 and 2 need it.
+        is_flat: Whether all bought values were the same exact point.
     """
 
     family = "cells"
     warp: Warp
     floor = -np.inf
     keeps_linear = True  # Whether a straight map is one line.
+    has_points = True  # Whether a measurement can pin the latent value.
     trusted: Bounds = UNBOUNDED
     rims: Bounds = UNBOUNDED
     is_flat = False
@@ -53,28 +54,33 @@ class Real(Likelihood):
 
     def learn(self, values: np.ndarray, censor: np.ndarray) -> None:
         location, scale = self.column.location, self.column.scale
-        if location is not None and scale is not None:
+        if location is not None and scale is not None and not np.isfinite(self.bounds).all():
             self.warp, self.straight = straight_line(location, scale, self.bounds), True
         else:
-            valid = values > self.floor
-            self.warp = self._learn_warp(values[valid], censor[valid])
+            self._learn_warp(values, censor)
 
-    def _learn_warp(self, values: np.ndarray, censor: np.ndarray) -> Warp:
+    def _learn_warp(self, values: np.ndarray, censor: np.ndarray) -> None:
+        valid = values > self.floor
+        values, censor = values[valid], censor[valid]
         self.rims = _rims(values, self.bounds)
-        values, censor = self._off_bounds(values, censor)
-        warp = learn_warp(values, censor, self.bounds, self.straight and self.keeps_linear)
+        # A value on a bound shapes the map as its rim, so that the map's body ends there.
+        values, sides = self._off_bounds(values, censor)
+        self.warp = learn_warp(values, censor, self.bounds, self.straight and self.keeps_linear)
         if len(values) and not self.straight:
-            (low, high), tame = warp.body, without_wild(values)
-            if low == high:
-                self.is_flat, self.mean_range = (
-                    True,
-                    (self.floor if self.floor > -np.inf and not self.keeps_linear else low, high),
-                )
+            (low, high), tame = self.warp.body, without_wild(values)
+            if low == high and self.has_points and valid.all() and not sides.any():
+                self.is_flat, self.mean_range = True, (low, high)
             self.trusted = (
                 low if values.min() < min(low, tame.min()) else -np.inf,
                 high if values.max() > max(high, tame.max()) else np.inf,
             )
-        return warp
+
+    @property
+    def latent_rims(self) -> Bounds:
+        rims = np.array(self.rims)
+        is_rim = np.isfinite(rims) & (np.array(self.bounds) != self.floor)
+        low, high = np.where(is_rim, self.to_latent(rims), UNBOUNDED)
+        return low, high
 
     def _off_bounds(self, values: np.ndarray, censor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         for side, bound, rim in zip((-1, 1), self.bounds, self.rims, strict=True):
@@ -87,7 +93,13 @@ class Real(Likelihood):
         return self.warp.to_latent(values)
 
     def to_value(self, latents: np.ndarray) -> np.ndarray:
-        return self._within_bounds(self.warp.to_value(latents))
+        """Values pile up on a bound only if bought ones did, and so the body reaches its rim."""
+        values, (low, high), (start, stop) = self.warp.to_value(latents), self.rims, self.warp.body
+        if start <= low and self.bounds[0] != self.floor:
+            values = np.where(values <= low, self.bounds[0], values)
+        if stop >= high:
+            values = np.where(values >= high, self.bounds[1], values)
+        return self._within_bounds(values)
 
     def _within_bounds(self, values: np.ndarray) -> np.ndarray:
         low, high = self.column.minimum, self.column.maximum
@@ -110,7 +122,8 @@ class Real(Likelihood):
         lower, upper = self.interval(values, censor)
         if self.is_flat:
             # All bought values were equal: as exact points they would collapse the noise.
-            return np.maximum(lower - 1.5, -FAR), np.minimum(upper + 1.5, FAR)
+            slack = 1.5 * (lower == upper)
+            return np.maximum(lower - slack, -FAR), np.minimum(upper + slack, FAR)
         return lower, upper
 
     def log_slope(self, values: np.ndarray) -> np.ndarray:
@@ -118,7 +131,7 @@ class Real(Likelihood):
 
     def supports(self, values: np.ndarray) -> np.ndarray:
         if self.is_flat:  # Its unit is made up.
-            return values == self.warp.body[0]
+            return values == self.warp.body[1]
         on_bound = np.isin(values, self.bounds) & (values != self.floor)
         return on_bound | (values >= self.warp.values[0]) & (values <= self.warp.values[-1])
 
@@ -179,7 +192,7 @@ class Amount(Real):
 
     def learn(self, values: np.ndarray, censor: np.ndarray) -> None:
         above, count = values > self.floor, len(values)
-        self.warp = self._learn_warp(values[above], censor[above])
+        self._learn_warp(values, censor)
         if self.bounds[0] == self.floor:
             zeros = (count - above.sum() + 0.5) / (count + 1 + (count < 2))
             self.warp = with_mass_below(self.warp, zeros, self.floor)
@@ -206,6 +219,7 @@ class Count(Amount):
     """Whole numbers: k says that the latent value lies between the images of k - ½ and k + ½."""
 
     floor = 0.5
+    has_points = False
 
     @property
     def bounds(self) -> Bounds:

@@ -88,7 +88,7 @@ def _learn(values: np.ndarray, censor: np.ndarray, bounds: Bounds, straight: boo
     if high - low <= 1e-12 * max(abs(low), abs(high)):
         # Equal values hold no scale; their size is the only hint, and repeats narrow it.
         knots, latents = np.array([low]), np.zeros(1)
-        runs = np.full(2, (abs(low) or 1.0) * 0.4 / np.sqrt(len(values)))
+        runs = np.full(2, (abs(low) or 1.0) * 0.4 / np.sqrt(max((censor == 0).sum(), 1)))
         shape = _Shape(bounds, 1.0)
     else:
         shape = _Shape(bounds, 1.0 if straight else _best_power(values, bounds))
@@ -154,6 +154,10 @@ def _tail(start: float, run: float, side: int, shape: _Shape) -> tuple[np.ndarra
 
 def with_mass_below(warp: Warp, share: float, edge: float) -> Warp:
     """Let a map whose lower bound is ``edge`` start there, with ``share`` of the mass below it."""
+    low, high = warp.body
+    if low == high:  # Or half of the values above the edge would be spread all the way down to it.
+        latents = np.union1d(warp.latents, -1.5)
+        warp = Warp(warp.to_value(latents), latents, (float(warp.to_value(np.array(-1.5))), high))
     # latent' = Φ⁻¹(share + (1 - share) Φ(latent)), written for the upper tail's precision.
     near = np.minimum(warp.latents, 6.0)
     latents = -ndtri((1 - share) * ndtr(-near)) + (warp.latents - near)
