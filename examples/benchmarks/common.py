@@ -134,6 +134,7 @@ def situation(
     rng: np.random.Generator,
     target: str | None = None,
     config: "ib.Config | None" = None,
+    goal: "ib.Goal | None" = None,
 ) -> ib.Situation:
     """What a strategy sees of a pool at equal prices."""
     levels = text_levels(split.pool)
@@ -147,17 +148,24 @@ def situation(
         money=money,
         rng=rng,
         fit=cache(lambda: ib.fit(bought, target, levels, config)),
+        goal=goal,
     )
 
 
 def buy_cells(
-    split: Split, strategy: str, cells: int, seed: int, target: str | None = None, each: int = 50
+    split: Split,
+    strategy: str,
+    cells: int,
+    seed: int,
+    target: str | None = None,
+    each: int = 50,
+    goal: "ib.Goal | None" = None,
 ) -> pd.DataFrame:
     """The pool after a strategy has bought ``cells``, ``each`` a round: 50, as in the paper."""
     pool, held = split.pool, split.start.notna().to_numpy(copy=True)
     rng = np.random.default_rng([seed, 1])
     for spent in range(0, cells, each):
-        now = situation(split, pool.where(held), min(each, cells - spent), rng, target)
+        now = situation(split, pool.where(held), min(each, cells - spent), rng, target, goal=goal)
         orders = choose_cells(strategy, now)
         rows = pool.index.get_indexer(orders["row"])
         held[rows, pool.columns.get_indexer(orders["column"])] = True

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+import pyro_icebreaker as ib
 from pyro_icebreaker.simulate.protocol import Split
 
 
@@ -38,14 +39,20 @@ def adaptive(whole, target, rng):
 
 
 def as_fill_buys(whole, target, rng):
-    return as_predict_buys(whole, None, rng)
+    return _as_bought(whole, ib.Fill(), rng)
 
 
 def as_predict_buys(whole, target, rng):
+    return _as_bought(whole, ib.Predict(target), rng)
+
+
+def _as_bought(whole, goal, rng):
     """What the default strategy buys for 30% of the table's price, in four rounds."""
     nothing, each = whole.mask(whole.notna()), round(0.3 * whole.size / 4)
     split = Split(pool=whole, start=nothing, test=nothing, truth=nothing)
-    return common.buy_cells(split, "auto", 4 * each, int(rng.integers(2**31)), target, each)
+    return common.buy_cells(
+        split, "auto", 4 * each, int(rng.integers(2**31)), goal.target, each, goal
+    )
 
 
 def _is_high(column):
