@@ -102,8 +102,7 @@ class Residual(Decoder):
 
     location = bias + gain * (linear(relevance * z) + strength * network(z)). Each factor's
     relevance, the network's strength and each output's gain are sampled too, which lets the data
-    switch off what they do not need. The first factor's loadings share a sampled mean, and the
-    last's a sampled slope on the biases.
+    switch off what they do not need. The first factor's loadings share a sampled mean.
     """
 
     def __init__(
@@ -123,7 +122,7 @@ class Residual(Decoder):
                 (num_outputs,),
                 (num_outputs, 1),
                 (1, latent_dim + 1),
-                (4, 1, 1),
+                (3, 1, 1),
             ]
         )
         importance = spreads.importance(latent_dim).to(device)
@@ -141,18 +140,15 @@ class Residual(Decoder):
         # A target may point either way from its features.
         self.common = torch.zeros_like(self.head_sd)
         self.common[~is_target, 0] = spreads.common
-        self.slant = torch.zeros_like(self.head_sd[0])
-        self.slant[latent_dim - 1] = spreads.slant
 
     def layers(self, weights: Tensor) -> Layers:
         *layers, head, bias, gain, relevance, shared = self.layout.unpack(weights)
-        spreads, (common, strength, own, slant) = self.spreads, shared.unbind(1)
+        spreads, (common, strength, own) = self.spreads, shared.unbind(1)
         log_relevance = spreads.log_relevance * relevance + spreads.log_strength * strength
         log_gain = gain * (spreads.log_gain * (spreads.log_own * own).exp())
         sd = (log_relevance.index_select(-1, self.owner) + log_gain).exp() * self.head_sd
         hidden = zip(layers[::2], self.slope_sds, layers[1::2], strict=True)
         head = torch.addcmul(head * sd, common, self.common)
-        head = torch.addcmul(head, bias.unsqueeze(-1), slant * self.slant)
         scaled = [(slope * slope_sd, offset) for slope, slope_sd, offset in hidden]
         return Layers(scaled, head, bias * spreads.bias)
 

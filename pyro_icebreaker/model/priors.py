@@ -14,7 +14,6 @@ class Spreads:
     network: float = 0.6  # of its network part
     slope: float = 2.8  # of a first-layer unit's input
     common: float = 0.3  # of a loading that the columns share: a generous rater, an able pupil
-    slant: float = 0.3  # of a loading that follows the columns' biases: a discerning rater
     log_strength: float = 0.4  # of all loadings
     log_relevance: float = 0.4  # of one factor's
     log_gain: float = 0.3  # of one output's
