@@ -64,7 +64,10 @@ def _scores(predictor: Predictor, cells: Cells, truth: Cells, scored: np.ndarray
             result[rows, at] = _of_drawn(predictor, cells[rows], truth[rows], at, without[:, rows])
     for at in np.flatnonzero(scored.any(0)):
         likelihood, rows = predictor.codec.likelihoods[at], np.flatnonzero(scored[:, at])
-        foreign = rows[~likelihood.supports(truth.values[rows, at]) & (truth.censor[rows, at] == 0)]
+        values, (low, high) = truth.values[rows, at], likelihood.mean_range
+        # A column that has shown one value has a made-up unit, and so no density for others.
+        is_foreign = ~likelihood.supports(values) | ((low == high) & (values != low))
+        foreign = rows[is_foreign & (truth.censor[rows, at] == 0)]
         if len(foreign):
             result[foreign, at] = _surprise(likelihood, truth.values[foreign, at])
     return result

@@ -130,8 +130,6 @@ class Real(Likelihood):
         return self.warp.log_slope(values)
 
     def supports(self, values: np.ndarray) -> np.ndarray:
-        if self.is_flat:  # Its unit is made up.
-            return values == self.warp.body[1]
         on_bound = np.isin(values, self.bounds) & (values != self.floor)
         return on_bound | (values >= self.warp.values[0]) & (values <= self.warp.values[-1])
 
