@@ -180,9 +180,9 @@ class Predictor:
         the reader of the traces needs."""
         batch = self.belgam.encode(cells)
         per_particle = max(self.codec.num_outputs * cost, 32)
-        per_row = len(self) * max(
-            self.num_particles * per_particle, self.belgam.noise_size(batch) ** 2
-        )
+        # A row's precision is factorised beside an identity matrix, in double precision at worst.
+        factorising = 4 * self.belgam.noise_size(batch) ** 2
+        per_row = len(self) * max(self.num_particles * per_particle, factorising)
         size = max(1, int(SMALL_CHUNK / per_row), min(32, int(LARGE_CHUNK / per_row)))
         with progress(len(cells), "Predicting", "row") as bar:
             for start in range(0, len(cells), size):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 
@@ -14,6 +15,8 @@ from pyro_icebreaker.acquire.strategies.strategy import Situation
 from pyro_icebreaker.tables.rules import Rules
 
 NUM_DRAWS = 256
+# A draw of the weights costs a factorisation for each row, so several draws of a row share one.
+WEIGHT_DRAWS = 64
 # Until a column has been measured, it is taken to have this correlation with its like.
 ASSUMED_CORRELATION = 0.3
 FEWEST_VALUES = 3
@@ -55,8 +58,10 @@ class Gaps:
         """[draw, row, feature], in original units; NaN where a question is not asked."""
         seed = int(self.situation.rng.integers(2**31))
         table = self.situation.with_groups.iloc[rows]
-        values = self.situation.fit().sample_array(table, count, seed)[..., self.columns]
-        return self.features.encode(values.clip(*self._limits))
+        values = self.situation.fit().sample_array(
+            table, count, seed, per_draw=math.ceil(count / WEIGHT_DRAWS)
+        )
+        return self.features.encode(values[..., self.columns].clip(*self._limits))
 
     @cached_property
     def _limits(self) -> tuple[np.ndarray, np.ndarray]:
