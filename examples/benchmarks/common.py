@@ -2,13 +2,11 @@
 
 import argparse
 import json
-import multiprocessing
 import re
 import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -18,6 +16,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
+from joblib.externals.loky import ProcessPoolExecutor
 from threadpoolctl import threadpool_limits
 
 import pyro_icebreaker as ib
@@ -223,10 +222,10 @@ def run_versions(
     if args.earlier:
         if not (args.earlier / "pyro_icebreaker").is_dir():
             raise SystemExit(f"{args.earlier} is no checkout of this package.")
-        # A spawned process imports by the path that this one has when it starts.
+        # A new process imports by the path that this one has when it starts.
         with (
             patch.object(sys, "path", [str(args.earlier.resolve()), *sys.path]),
-            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+            ProcessPoolExecutor(1) as pool,
         ):
             running = pool.submit(run_all, function, cases, out and out / "earlier", **shared)
             results["earlier"] = running.result()
