@@ -18,6 +18,7 @@ INTRODUCTION = """\
 scikit-learn's breast cancer table has {columns} measurements of each biopsy. Suppose that you had
 {rows} biopsies, none of them measured, and the money for {cells:,} cells: {share:.0%} of the table.
 We buy them in three ways, let the same model fill in the rest, and compare with the truth.
+That takes many fits, so they are shorter than the default's.
 """
 
 
@@ -31,7 +32,7 @@ def demo(
     jobs: Jobs = 1,
     seed: common.Seed = 0,
 ) -> None:
-    """Fill in an example table for a quarter of its price, in about a minute."""
+    """Fill in an example table for a quarter of its price, in about two minutes."""
     from sklearn.datasets import load_breast_cancer
 
     from pyro_icebreaker.acquire.goals.fill import Fill
@@ -47,13 +48,14 @@ def demo(
     typer.echo(INTRODUCTION.format(share=SHARE, **sizes))
     if quick:
         common.say("With --quick the fits are far too short for the comparison to mean anything.")
+    short = Config(effort=0.5, num_draws=64)
     result = replay(
         table,
         DESIGNS,
         spend=spend,
         rounds=rounds,
         goal=Fill(),
-        config=Config(num_steps=40, num_chains=2, num_draws=8) if quick else None,
+        config=Config(num_steps=40, num_chains=2, num_draws=8) if quick else short,
         seeds=[seed],
         start=0,
         n_jobs=jobs,
