@@ -159,17 +159,17 @@ class Chains:
     def _potential(self, params: Params) -> Tensor:
         """The negative bound on this step's minibatch, under the guide as it now is."""
         program = partial(self._program, at=params["position"])
-        return self._objective.differentiable_loss(self._model, program, self._batch)
+        return self._objective.differentiable_loss(self._model, program, *self._pieces)
 
     def _step(self) -> None:
-        self._batch, config = next(self._batches), self.config
+        self._pieces, config = next(self._batches), self.config
         if config.point_estimate:
-            self._svi.step(self._batch)
+            self._svi.step(*self._pieces)
             self.position = pyro.param(_POSITION).detach()
         else:
             # In a shared pass, the guide's backward pass leaves the kernel's gradient too.
             self.position = position = self.position.detach().requires_grad_(config.shared_pass)
-            self._svi.step(self._batch)
+            self._svi.step(*self._pieces)
             shared = None if position.grad is None else {"position": position.grad}
             self.position = self._kernel.sample({"position": position}, shared)["position"]
         _check_divergences(self._kernel)

@@ -11,15 +11,20 @@ from torch import Tensor
 from pyro_icebreaker.model.batch import Batch
 from pyro_icebreaker.model.belgam import Belgam
 
+# Entries of the guide's slopes, [chain, row, unknown, cell], in one pass through the model. That
+# is work enough to outweigh the pass's own cost, in memory that the allocator can use again.
+PIECE = 2**22
 
-def minibatches(belgam: Belgam, data: Batch, generator: torch.Generator) -> Iterator[Batch]:
-    """Epoch after epoch of equal shares of the shuffled rows, randomly masked if so set."""
+
+def minibatches(belgam: Belgam, data: Batch, generator: torch.Generator) -> Iterator[list[Batch]]:
+    """Epoch after epoch of equal shares of the shuffled rows, randomly masked if so set. Each
+    comes in pieces, one for each pass through the model."""
     config = belgam.config
     assert config.batch_size is not None
     strata = _strata(data, config.batch_size, by_rarity=config.num_epochs is None)
     streams = [_shares(data, rows, count, generator) for rows, count in strata]
+    pieces = _pieces(belgam, data) if len(data) <= config.batch_size else []
     while True:
-        batch = data
         if len(data) > config.batch_size:
             parts = [next(stream) for stream in streams]
             weights = [
@@ -27,8 +32,28 @@ def minibatches(belgam: Belgam, data: Batch, generator: torch.Generator) -> Iter
                 for part, (rows, _) in zip(parts, strata, strict=True)
             ]
             batch = data.take(torch.cat(parts).to(config.device), belgam.codec.num_level_outputs)
-            batch = replace(batch, weights=torch.cat(weights).to(config.device))
-        yield _masked(belgam, batch, generator) if config.input_dropout else batch
+            pieces = _pieces(belgam, replace(batch, weights=torch.cat(weights).to(config.device)))
+        yield [
+            _masked(belgam, each, generator) if config.input_dropout else each for each in pieces
+        ]
+
+
+def _pieces(belgam: Belgam, batch: Batch) -> list[Batch]:
+    """Each row of a pass costs as much as the one with most gaps, so like rows share a pass."""
+    if batch.sources is None or not batch.has_gaps:
+        return [batch]
+    gaps, order = (batch.sources.gaps >= 0).sum(1).sort(descending=True, stable=True)
+    entries = belgam.config.num_chains * (belgam.latent_dim + gaps) * (batch.mask.shape[1] + gaps)
+    if len(batch) * entries[0] <= PIECE:
+        return [batch]
+    weights = torch.ones_like(order).float() if batch.weights is None else batch.weights
+    pieces, start = [], 0
+    while start < len(batch):
+        rows = order[start : start + max(1, PIECE // int(entries[start]))]
+        piece = batch.take(rows, belgam.codec.num_level_outputs)
+        pieces.append(replace(piece, weights=weights[rows]))
+        start += len(rows)
+    return pieces
 
 
 def _strata(data: Batch, size: int, by_rarity: bool) -> list[tuple[Tensor, int]]:

@@ -1,7 +1,7 @@
 """Bounds on the log joint, computed from traces of the model and the guide."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -87,6 +87,7 @@ class RowBound(ELBO):
     With importance weights a row's bound is log mean_particle w, otherwise mean_particle log w
     (Eq. 2). The minibatch scale N / B stays outside the logarithm, unlike in ``RenyiELBO``,
     so the sum stays below the evidence. ``bound[chain]`` keeps the last value without the prior.
+    A minibatch may come in several pieces, each with its rows' ``weights``.
     """
 
     def __init__(self, importance_weighted: bool, prior_weight: float = 1.0) -> None:
@@ -108,22 +109,28 @@ class RowBound(ELBO):
             return weights.logsumexp(1) - math.log(weights.shape[1])
         return weights.mean(1)
 
-    def differentiable_loss(self, model: Program, guide: Program, batch: Batch) -> Tensor:
-        rows, log_prior = self.row_terms(model, guide, batch)
-        bound = (
-            rows * (batch.num_rows / len(batch) if batch.weights is None else batch.weights)
-        ).sum(1)
-        self.bound = bound.detach()
-        return -(bound + self.prior_weight * log_prior).sum()
+    def _losses(self, model: Program, guide: Program, *pieces: Batch) -> Iterator[Tensor]:
+        self.bound = torch.zeros(())
+        for piece in pieces:
+            rows, log_prior = self.row_terms(model, guide, piece)
+            weights = piece.num_rows / len(piece) if piece.weights is None else piece.weights
+            bound = (rows * weights).sum(1)
+            self.bound = self.bound + bound.detach()
+            yield -(bound + self.prior_weight / len(pieces) * log_prior).sum()
 
-    def loss(self, model: Program, guide: Program, batch: Batch) -> float:
+    def differentiable_loss(self, model: Program, guide: Program, *pieces: Batch) -> Tensor:
+        return torch.stack(list(self._losses(model, guide, *pieces))).sum()
+
+    def loss(self, model: Program, guide: Program, *pieces: Batch) -> float:
         with torch.no_grad():
-            return self.differentiable_loss(model, guide, batch).item()
+            return self.differentiable_loss(model, guide, *pieces).item()
 
-    def loss_and_grads(self, model: Program, guide: Program, batch: Batch) -> float:
-        loss = self.differentiable_loss(model, guide, batch)
-        loss.backward()
-        return loss.item()
+    def loss_and_grads(self, model: Program, guide: Program, *pieces: Batch) -> float:
+        total = 0.0
+        for loss in self._losses(model, guide, *pieces):
+            loss.backward()  # Piece by piece, so that only one graph is held.
+            total += loss.item()
+        return total
 
 
 class ConditionalBound(RowBound):

@@ -15,6 +15,9 @@ GAP_COST = 0.25  # Nats of curvature that it is worth to have one gap fewer to i
 # An input's prior spread grows from nothing to its whole between these shares of the later cells
 # that have it in their row. So a fit never integrates over many more gaps than it has cells.
 FADE = (0.4, 0.7)
+# A row costs the square of its gaps, so inputs also fade as their gaps in an average row add up
+# from the first of these to the second. For its weights, each input counts as a share of a gap.
+GAPS_FADE, INPUT_COST = (16, 32), 1 / 16
 MOST_FACTORS, MOST_OUTPUTS = 40, 200  # Of the products that are tried, and of what they predict.
 COLLINEAR = 0.03  # A direction with less variance than this is lost among standardised inputs.
 MAX_CONTRASTS = 32
@@ -34,7 +37,7 @@ def wire(
     order = np.lexsort((lateness, np.isin(np.arange(len(gaps)), targets)))
     ranks = np.argsort(order)[codec.output_columns]
     strength = _strength(measured, order) * [_can_be_input(codec, at) for at in range(len(gaps))]
-    strength = strength[codec.output_columns]
+    strength = (strength * _affordable(codec, measured, found, strength > 0))[codec.output_columns]
     inputs = np.flatnonzero(strength > 0)
     inputs = inputs[np.argsort(ranks[inputs], kind="stable")]
     if not len(inputs):
@@ -71,6 +74,39 @@ def _strength(measured: np.ndarray, order: np.ndarray) -> np.ndarray:
     return np.interp(shares, FADE, (0, 1))[np.argsort(order)]
 
 
+def _affordable(
+    codec: Codec, measured: np.ndarray, found: Survey, is_input: np.ndarray
+) -> np.ndarray:
+    """``[column]``, from 0 to 1. The inputs that promise most for their cost come first."""
+    costs = (1 - measured.mean(0) + INPUT_COST) * is_input
+    if costs.sum() <= GAPS_FADE[0]:
+        return np.ones(len(costs))
+    order = np.argsort(costs / (1 + _direct_relation(codec, found)), kind="stable")
+    return np.interp(costs[order].cumsum(), GAPS_FADE, (1, 0))[np.argsort(order)]
+
+
+def _misses(found: Survey) -> np.ndarray:
+    """``[row, output]``: what the factors miss of each measured cell, in standard deviations."""
+    misses = (found.values - found.factors.expected) / np.sqrt(found.factors.variance)
+    return misses.clip(-4, 4) * found.mask
+
+
+def _nats(squares: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """A regression on n rows gains -n/2 log(1 - correlation²), less what fitting it costs."""
+    return -(counts - 3).clip(0) / 2 * np.log1p(-squares.clip(max=0.999))
+
+
+def _direct_relation(codec: Codec, found: Survey) -> np.ndarray:
+    """``[column]``: the nats, beyond chance, by which it best explains what the factors miss of
+    another column."""
+    misses, has, owners = _misses(found), found.mask.astype(float), codec.output_columns
+    sizes = (misses**2).T @ has
+    squares = (misses.T @ misses) ** 2 / (sizes * sizes.T + 1e-9) * (owners[:, None] != owners)
+    gains = np.zeros(len(codec.names))
+    np.maximum.at(gains, owners, _nats(squares, has.T @ has).max(1) - np.log(squares.size) - 2)
+    return gains
+
+
 def _curvature(codec: Codec, found: Survey) -> np.ndarray:
     """``[column]``: the nats, beyond chance, that the best product of two other columns adds to
     a linear prediction."""
@@ -78,16 +114,14 @@ def _curvature(codec: Codec, found: Survey) -> np.ndarray:
     parts, factors = fullest[:MOST_FACTORS], found.factors
     known = found.mask[:, parts].astype(float)
     x = ((found.values - factors.offsets)[:, parts] * known).clip(-3, 3)
-    misses = ((found.values - factors.expected) / np.sqrt(factors.variance)).clip(-4, 4)
-    gains = np.zeros(len(codec.names))
+    misses, gains = _misses(found), np.zeros(len(codec.names))
     for output in fullest[:MOST_OUTPUTS]:
         rows, column = found.mask[:, output], codec.output_columns[output]
         others = codec.output_columns[parts] != column
         own, has, miss = x[rows][:, others], known[rows][:, others], misses[rows, output, None]
         sizes = (own.T**2 @ own**2) * (has.T @ (has * miss**2))
         squares = (own.T @ (own * miss)) ** 2 / (sizes + 1e-9)
-        # A regression on n rows gains -n/2 log(1 - correlation²), less what fitting it costs.
-        nats = -(has.T @ has - 3).clip(0) / 2 * np.log1p(-squares.clip(max=0.999))
+        nats = _nats(squares, has.T @ has)
         gains[column] = max(gains[column], nats.max(initial=0) - np.log(nats.size + 1) - 2)
     return gains
 

@@ -182,10 +182,10 @@ def _gaussians(slope: Tensor, target: Tensor, weight: Tensor, num_flat: int = 0)
     """Given target ≈ unknowns @ ``slope[chain, row or 1, unknown, cell]``, with the precisions
     ``weight``. The unknowns are standard normal, but for the first ``num_flat``."""
     size = slope.shape[2]
-    if slope.detach().abs().max() ** 2 * weight.detach().max() > SINGLE_REACH:
+    if slope.detach().abs().amax() ** 2 * weight.detach().amax() > SINGLE_REACH:
         slope, target, weight = slope.double(), target.double(), weight.double()
     prior = torch.diag((torch.arange(size, device=slope.device) >= num_flat).to(slope))
-    if slope.shape[1] == 1:
+    if slope.shape[1] < max(target.shape[-1], weight.shape[-1]):  # All rows share the slopes.
         shared = slope.squeeze(1).mT  # [chain, cell, unknown]
         outer = (shared.unsqueeze(-1) * shared.unsqueeze(-2)).flatten(-2)
         joint = affine(weight, outer, prior.view(1, 1, -1)).view(len(slope), size, size, -1)

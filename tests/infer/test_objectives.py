@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 
@@ -52,6 +53,16 @@ def test_with_an_exact_guide_the_loss_is_the_log_joint(linear_gaussian):
     assert subsampled_bound(RowBound(True), model, guide, batch) == pytest.approx(exact, abs=1e-3)
     log_joint = -RowBound(True).loss(model, guide, batch) / CHAINS
     assert log_joint == pytest.approx(exact + norm.logpdf(weights).sum(), abs=1e-3)
+
+
+def test_pieces_count_each_row_and_the_prior_once(linear_gaussian):
+    table, batch, model, guide, weights = setup(linear_gaussian, miss=0.0)
+    pieces = [
+        replace(batch.take(rows), weights=torch.ones(len(rows)))
+        for rows in torch.arange(6).tensor_split([1, 4])
+    ]
+    exact = evidence(table, linear_gaussian.covariance) + norm.logpdf(weights).sum()
+    assert -RowBound(True).loss(model, guide, *pieces) / CHAINS == pytest.approx(exact, abs=1e-3)
 
 
 def test_with_a_poor_guide_the_subsampled_bound_stays_below_the_evidence(linear_gaussian):

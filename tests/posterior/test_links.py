@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from scipy.stats import norm
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import pyro_icebreaker as ib
 from pyro_icebreaker.model.links import LinkWeights
@@ -166,3 +167,44 @@ def test_samples_in_a_block_share_their_weights(linear_gaussian):
     assert (blocks[:, 0] > 0).tolist() == [False] * 3 + [True] * 3
     assert (spread[:, 0] > 0).tolist() == [False, True] * 3
     assert len(np.unique(blocks)) == blocks.size
+
+
+def wide_table(width, share_missing):
+    """Unrelated columns, and y, which follows the one with most gaps."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(120, width))).add_prefix("x")
+    y = table["x5"] + 0.3 * rng.normal(size=120)
+    table = table.mask(rng.random(table.shape) < share_missing)
+    table.loc[:20, "x5"] = np.nan
+    return table.assign(y=y)
+
+
+@pytest.mark.parametrize(("width", "share_missing"), [(140, 0.25), (600, 0.0)])
+def test_a_wide_table_has_the_inputs_that_it_can_afford_and_keeps_a_key_one(width, share_missing):
+    table = wide_table(width, share_missing)
+    posterior = ib.fit(table, "y", config=ib.Config(num_steps=2, num_draws=2, num_chains=1))
+    wiring = fitted_of(posterior).predictor.belgam.inputs.wiring
+    strength = pd.Series(wiring.strength, table.columns[wiring.inputs])
+    assert 31 < (table[strength.index].isna().mean() + 1 / 16).sum() <= 32
+    assert strength["x5"] > 0.5 and strength.min() < 0.03
+
+
+class LargestTensor(TorchDispatchMode):
+    size = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor):
+            self.size = max(self.size, result.untyped_storage().nbytes())
+        return result
+
+
+def test_one_row_of_gaps_takes_no_more_memory_than_two():
+    table = wide_table(60, 0.0)
+    posterior = ib.fit(table, config=ib.Config(num_steps=2, num_draws=2, num_chains=1))
+    sizes = []
+    for count in (1, 2):
+        with LargestTensor() as largest:
+            posterior.impute(table[["y"]].head(count).reindex(columns=table.columns))
+        sizes.append(largest.size)
+    assert sizes[0] <= sizes[1]
