@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtr
 
+from pyro_icebreaker.config import Config
 from pyro_icebreaker.infer.linear import LEAST_VARIANCE
 from pyro_icebreaker.infer.survey import Survey
 from pyro_icebreaker.model.cells import Cells
@@ -26,17 +27,13 @@ ROUNDING = 1e-9  # A variance that single precision cannot tell from none.
 
 
 def wire(
-    codec: Codec, cells: Cells, found: Survey, targets: Sequence[int], num_units: int
+    codec: Codec, cells: Cells, found: Survey, targets: Sequence[int], config: Config
 ) -> Wiring:
-    """Any order gives the same linear relations. A curved one can be followed only from the
-    earlier column to the later, so the columns that others explain by a curve come late. So do
-    those with many gaps, and targets come last."""
-    measured = cells.measured
-    gaps = (1 - measured.mean(0)) * len(found.values)
-    lateness = _curvature(codec, found) + GAP_COST * gaps
-    order = np.lexsort((lateness, np.isin(np.arange(len(gaps)), targets)))
+    """The links of a table, from its measured cells and the linear fit to them."""
+    measured, is_target = cells.measured, np.isin(np.arange(len(codec.names)), targets)
+    order = _order(codec, measured, found, is_target, config)
     ranks = np.argsort(order)[codec.output_columns]
-    strength = _strength(measured, order) * [_can_be_input(codec, at) for at in range(len(gaps))]
+    strength = _strength(measured, order) * [_can_be_input(codec, at) for at in range(len(order))]
     strength = (strength * _affordable(codec, measured, found, strength > 0))[codec.output_columns]
     inputs = np.flatnonzero(strength > 0)
     inputs = inputs[np.argsort(ranks[inputs], kind="stable")]
@@ -44,17 +41,39 @@ def wire(
         return Wiring.none(codec.num_outputs)
     coding = np.array([_coding(codec, cells, output) for output in inputs])
     is_plain = [codec.segments[at].slopes.all() for at in codec.output_columns[inputs]]
-    num_curves = num_units // 2
-    unit_ranks = _unit_ranks(ranks[inputs[0]] + 1, len(order) - 1, num_curves, num_units)
+    num_units = config.link_units or 0
+    num_curves, first = num_units // 2, ranks[inputs[0]] + 1
+    last = max(first, np.flatnonzero(is_target[order])[-1]) if is_target.any() else len(order) - 1
+    unit_ranks = _unit_ranks(first, last, num_curves, num_units)
     contrasts = _contrasts(found.filled[:, inputs], found.mask[:, inputs], np.array(is_plain))
     covariance = _covariance(found, inputs, coding)
     named = dict(zip(CODING, coding.T, strict=True), strength=strength[inputs])
     return Wiring(ranks, inputs, covariance, contrasts, unit_ranks, num_curves, **named)
 
 
+def _order(
+    codec: Codec, measured: np.ndarray, found: Survey, is_target: np.ndarray, config: Config
+) -> np.ndarray:
+    """Any order gives the same linear relations. A curved one can be followed only from the
+    earlier column to the later, so the columns that others explain by a curve come late. So do
+    those with many gaps, and targets come after their features."""
+    gaps = (1 - measured.mean(0)) * len(found.values)
+    lateness = _curvature(codec, found) + GAP_COST * gaps
+    order = np.lexsort((lateness, is_target))
+    # A conditional bound hides the targets from their features, so they must be no inputs.
+    if not is_target.any() or config.conditional_weight:
+        return order
+    # A feature too sparse to be a target's input has the target as its own instead. Through z
+    # alone, the prior would take much off their relation.
+    is_rarer = measured.sum(0) < measured[:, is_target].sum(0).min()
+    is_sparse = is_rarer & (_strength(measured, order) < 0.5)
+    return np.lexsort((lateness, is_target, is_sparse))
+
+
 def _unit_ranks(first: int, last: int, num_curves: int, num_units: int) -> np.ndarray:
     """Most curves see nearly all inputs, and so serve the late columns. Steps serve only the
-    last, which is never a gap: between two gaps they would be too hard to integrate over."""
+    columns from ``last`` on, which are a target and its sparse features or the last column alone.
+    Between two inputs with many gaps, steps would be too hard to integrate over."""
     depths = np.pad(np.linspace(0, 1, num_curves, endpoint=False) ** 2, (0, num_units - num_curves))
     return last - (depths * (last - first + 1)).astype(int)
 

@@ -82,7 +82,7 @@ def fit_cells(
     )
     wiring = Wiring.none(codec.num_outputs)
     if found is not None and _has_links(config):
-        wiring = wire(codec, training, found, targets, config.link_units or 0)
+        wiring = wire(codec, training, found, targets, config)
     group_size = min(codec.num_outputs, sizing.GROUP_FACTORS)
     blueprint = Blueprint(codec, config, SPREADS, wiring, targets, num_groups, group_size)
     belgam, guide = parts.build(blueprint, seed)

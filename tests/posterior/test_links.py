@@ -55,9 +55,27 @@ def test_a_row_does_not_depend_on_its_neighbours(cohort):
     pd.testing.assert_frame_equal(cohort.posterior.impute(rows), alone, atol=1e-4)
 
 
-def test_a_target_comes_last_and_a_rarely_measured_column_is_no_input(cohort):
+def test_a_target_follows_its_features_but_for_those_that_are_rarely_measured(cohort):
     assert cohort.posterior.stages == [["a"], ["b"], ["costly"], ["y"]]
-    assert ib.fit(cohort.table[500:], "y", config=QUICK).stages[-1] == ["y", "costly"]
+    assert ib.fit(cohort.table[500:], "y", config=QUICK).stages[-2:] == [["y"], ["costly"]]
+
+
+def test_a_rarely_measured_feature_keeps_its_relation_to_the_target():
+    rng = np.random.default_rng(0)
+    whole = pd.DataFrame(rng.normal(size=(2000, 3)), columns=list("abc"))
+    whole["costly"] = 1.0 * (whole["a"] + rng.normal(size=2000) > 1.5)
+    whole["y"] = 1.0 * (rng.logistic(size=2000) < 2.5 * whole["costly"] + whole["b"] - 2.5)
+    bought = whole.groupby("y").sample(120, random_state=0).index
+    table = whole.assign(costly=whole["costly"][bought])
+
+    def log_odds_ratio(t):
+        counts = pd.crosstab(t["costly"], t["y"]).to_numpy()
+        return np.log(counts[0, 0] * counts[1, 1] / (counts[0, 1] * counts[1, 0]))
+
+    # Sampling by the outcome leaves an odds ratio as it is, so the bought rows give the answer.
+    draws = ib.fit(table, "y").sample(table, 40)
+    ours, theirs = np.mean(list(map(log_odds_ratio, draws))), log_odds_ratio(table.dropna())
+    assert ours == pytest.approx(theirs, abs=0.25)  # About half its standard error.
 
 
 @pytest.mark.parametrize("form", ["x * z", "x * x"])
