@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from pyro_icebreaker.infer.preconditioners import Preconditioner
+from pyro_icebreaker.infer.preconditioners import GROWTH, Preconditioner
 
 WALL = 30.0  # A kick that no chain in equilibrium gets.
 
@@ -19,7 +19,9 @@ class Integrator:
         position = position + G momentum
 
     G and B are the preconditioner's. A chain whose gradient is not finite returns to its last
-    good position and halves its steps. One that runs into a wall only turns round.
+    good position and halves its steps. One that runs into a wall turns round, and its halved steps
+    grow back. With whole steps it could hit the wall for ever, since the preconditioner never
+    sees the gradient there.
     """
 
     def __init__(
@@ -33,8 +35,9 @@ class Integrator:
         self.num_steps = 0
         self.momentum = torch.zeros_like(position)
         self.divergences = position.new_zeros(len(position), dtype=torch.long)
-        self._last_position = position
-        self._last_gradient = self._gain = self._kick = self._normal = torch.zeros_like(position)
+        self._last_position, self._stride = position, torch.ones_like(position[:, :1])
+        self._whole_gain = self._gain = torch.zeros_like(position)
+        self._last_gradient = self._kick = self._normal = torch.zeros_like(position)
 
     @property
     def heat(self) -> Tensor:
@@ -63,16 +66,17 @@ class Integrator:
         steep = (self._gain * gradient).abs().amax(1, keepdim=True) > WALL
         if (goes_back := diverged | steep).any():
             self.divergences += diverged[:, 0]
-            self._gain = torch.where(goes_back, self._gain / 2, self._gain)
             self.momentum = torch.where(diverged, 0.0, torch.where(steep, -1, 1) * self.momentum)
             position = torch.where(goes_back, self._last_position, position)
             gradient = torch.where(goes_back, self._last_gradient, gradient)
+        self._stride = torch.where(steep, self._stride / 2, (self._stride * GROWTH).clamp_max(1))
         self._last_position, self._last_gradient = position, gradient
         return position, gradient
 
     def _adapt(self, position: Tensor, gradient: Tensor) -> None:
         gain = self.preconditioner.adapt(self.num_steps, position, gradient)
-        if gain is not None:
-            self._gain = gain * (0.5 ** self.divergences[:, None]).to(gain.dtype)
-            lacking = self.tuning.heat - self.preconditioner.noise_heat(self._gain)
-            self._kick = lacking.clamp_min(0).sqrt()
+        self._whole_gain = self._whole_gain if gain is None else gain
+        share = self._stride * (0.5 ** self.divergences[:, None]).to(self._stride.dtype)
+        self._gain = self._whole_gain * share
+        lacking = self.tuning.heat - self.preconditioner.noise_heat(self._gain)
+        self._kick = lacking.clamp_min(0).sqrt()

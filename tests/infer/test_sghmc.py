@@ -100,6 +100,17 @@ def test_a_diverging_chain_recovers_alone():
     np.testing.assert_allclose(position.std(1), 1, rtol=0.1)
 
 
+@pytest.mark.parametrize("width", [1e-4, 1e-5])
+def test_a_chain_is_not_held_by_a_wall_that_is_closer_than_its_first_step(width):
+    def gradient(position, step, generator):
+        return (position - 100 * width) / width**2
+
+    position, _ = simulate(gradient, 400)
+    scores = position / width - 100
+    np.testing.assert_allclose(scores.mean(1), 0, atol=0.1)
+    np.testing.assert_allclose(scores.std(1), 1, rtol=0.1)
+
+
 def test_models_it_cannot_sample_are_refused():
     def local():
         with pyro.plate("rows", 10, subsample_size=2):
