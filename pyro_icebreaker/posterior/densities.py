@@ -13,6 +13,10 @@ from pyro_icebreaker.posterior.fitted import Fitted
 from pyro_icebreaker.posterior.predictive import TINY, Predictor
 from pyro_icebreaker.posterior.traces import Traces
 
+# The relative standard error up to which a count of particles gives a level's chance. For usual
+# levels, it is no more than the error that a finite number of draws leaves anyway.
+COUNT_ERROR = 0.2
+
 
 def log_evidence(
     predictor: Predictor, cells: Cells, generator: Generator | None = None
@@ -57,10 +61,14 @@ def log_probabilities(fitted: Fitted, cells: Cells, truth: Cells) -> np.ndarray:
 def _scores(predictor: Predictor, cells: Cells, truth: Cells, scored: np.ndarray) -> np.ndarray:
     """``[row, column]``, for the cells that are ``scored``."""
     result = _from_traces(predictor, cells, truth, scored & ~predictor.is_drawn)
-    if (drawn := np.flatnonzero(scored.any(0) & predictor.is_drawn)).size:
+    has_levels = np.array([each.column.has_levels for each in predictor.codec.likelihoods])
+    drawn = scored & predictor.is_drawn
+    if (countable := drawn & has_levels & (truth.censor == 0)).any():
+        result[countable] = _counted(predictor, cells, truth, countable)[countable]
+    if (left := drawn & np.isnan(result)).any():
         without = log_evidence(predictor, cells)
-        for at in drawn:
-            rows = np.flatnonzero(scored[:, at])
+        for at in np.flatnonzero(left.any(0)):
+            rows = np.flatnonzero(left[:, at])
             result[rows, at] = _of_drawn(predictor, cells[rows], truth[rows], at, without[:, rows])
     for at in np.flatnonzero(scored.any(0)):
         likelihood, rows = predictor.codec.likelihoods[at], np.flatnonzero(scored[:, at])
@@ -70,6 +78,21 @@ def _scores(predictor: Predictor, cells: Cells, truth: Cells, scored: np.ndarray
         foreign = rows[is_foreign & (truth.censor[rows, at] == 0)]
         if len(foreign):
             result[foreign, at] = _surprise(likelihood, truth.values[foreign, at])
+    return result
+
+
+def _counted(predictor: Predictor, cells: Cells, truth: Cells, scored: np.ndarray) -> np.ndarray:
+    """``[row, column]``: the log share of the particles that drew the true level, or NaN where
+    too few did. One pass serves all cells, where ``level_chances`` takes one for each level."""
+    result = np.full(scored.shape, np.nan)
+    for rows, traces in predictor.chunks(cells):
+        for at in np.flatnonzero(scored[rows].any(0)):
+            row = np.flatnonzero(scored[rows, at])
+            codes = predictor.codec.levels(at).codes(truth.values[row + rows.start, at])
+            shares = traces.average(traces.levels(at)).cpu().numpy()[:, row, codes]  # [draw, cell]
+            share = shares.mean(0)
+            is_sure = (share > TINY) & (shares.std(0) < COUNT_ERROR * share * len(shares) ** 0.5)
+            result[row[is_sure] + rows.start, at] = np.log(share[is_sure])
     return result
 
 

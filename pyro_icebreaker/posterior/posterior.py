@@ -143,6 +143,7 @@ class Posterior:
 
         It is a density in original units, but a mass for levels, counts, the zeros of a
         non-negative column, values on a bound and censored results. All other cells are NaN.
+        For a level that is very unlikely, it is more precise than ``probabilities``.
         """
         cells, known = self._fitted.read(table).cells, self._fitted.read(truth)
         rows = truth.index.get_indexer(table.index)

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import pyro_icebreaker as ib
 from pyro_icebreaker.model.links import LinkWeights
+from pyro_icebreaker.posterior import densities
 from pyro_icebreaker.posterior.posterior import fitted_of
 
 NAMES = ["a", "b", "y", "costly"]
@@ -47,6 +48,28 @@ def test_any_set_of_known_columns_gives_the_exact_conditional(cohort, known):
     exact = norm.logpdf(truth.loc[:, ~given], means, spread).mean(0)
     scores = cohort.posterior.log_prob(rows, truth).loc[:, ~given]
     np.testing.assert_allclose(scores.mean(), exact, atol=0.1)
+
+
+@pytest.mark.parametrize("count_error", [densities.COUNT_ERROR, 0], ids=["counted", "worked out"])
+def test_the_log_chance_of_a_level_that_others_depend_on_is_exact(monkeypatch, count_error):
+    monkeypatch.setattr(densities, "COUNT_ERROR", count_error)
+    is_ill, noise = np.tile([False, True], 200), norm.ppf((np.arange(200) + 0.5) / 200).repeat(2)
+    posterior = ib.fit(pd.DataFrame({"ill": is_ill, "marker": 2 * is_ill + noise}), "marker")
+    assert fitted_of(posterior).predictor.is_drawn[0]
+    truth = pd.DataFrame({"ill": True, "marker": [0.0, 1.0, 2.0]})
+    scores = posterior.log_prob(truth[["marker"]], truth)["ill"]
+    np.testing.assert_allclose(scores, -np.log1p(np.exp(2 - 2 * truth["marker"])), atol=0.2)
+
+
+def test_a_level_that_few_particles_draw_has_its_chance_worked_out(monkeypatch):
+    table = normal_table(300).assign(rare=lambda t: t.pop("a") > 2.2)
+    posterior = ib.fit(table, "y", config=QUICK)
+    assert fitted_of(posterior).predictor.is_drawn[-1]
+    rows = table[~table["rare"]].nsmallest(5, "y").drop(columns="rare")
+    scores = posterior.log_prob(rows, rows.assign(rare=True))["rare"]
+    assert scores.between(-12, -5).all()
+    monkeypatch.setattr(densities, "COUNT_ERROR", 0)
+    np.testing.assert_array_equal(scores, posterior.log_prob(rows, rows.assign(rare=True))["rare"])
 
 
 def test_a_row_does_not_depend_on_its_neighbours(cohort):
