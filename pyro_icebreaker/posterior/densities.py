@@ -8,6 +8,7 @@ from torch import Generator, Tensor
 
 from pyro_icebreaker.model.bends import Bent
 from pyro_icebreaker.model.cells import Cells
+from pyro_icebreaker.model.codec import Codec
 from pyro_icebreaker.model.likelihoods import Likelihood
 from pyro_icebreaker.posterior.fitted import Fitted
 from pyro_icebreaker.posterior.predictive import TINY, Predictor
@@ -66,10 +67,12 @@ def _scores(predictor: Predictor, cells: Cells, truth: Cells, scored: np.ndarray
     if (countable := drawn & has_levels & (truth.censor == 0)).any():
         result[countable] = _counted(predictor, cells, truth, countable)[countable]
     if (left := drawn & np.isnan(result)).any():
-        without = log_evidence(predictor, cells)
+        without, log_q = log_evidence(predictor, cells), _proposed(predictor, cells, truth, left)
         for at in np.flatnonzero(left.any(0)):
-            rows = np.flatnonzero(left[:, at])
-            result[rows, at] = _of_drawn(predictor, cells[rows], truth[rows], at, without[:, rows])
+            rows, own = np.flatnonzero(left[:, at]), log_q[:, np.nonzero(left)[1] == at]
+            result[rows, at] = _of_drawn(
+                predictor, cells[rows], truth[rows], at, without[:, rows], own
+            )
     for at in np.flatnonzero(scored.any(0)):
         likelihood, rows = predictor.codec.likelihoods[at], np.flatnonzero(scored[:, at])
         values, (low, high) = truth.values[rows, at], likelihood.mean_range
@@ -96,8 +99,38 @@ def _counted(predictor: Predictor, cells: Cells, truth: Cells, scored: np.ndarra
     return result
 
 
+def _proposed(predictor: Predictor, cells: Cells, truth: Cells, scored: np.ndarray) -> np.ndarray:
+    """``[draw, scored cell]``: about the log density of the true value under the guide, or NaN for
+    a column whose values the guide does not propose."""
+    codec, (row, column) = predictor.codec, np.nonzero(scored)
+    columns = np.intersect1d(codec.scalars, predictor.belgam.inputs.columns)
+    is_proposed = np.isin(column, columns)
+    lower, width, slope = _intervals(
+        codec, truth, scored & np.isin(range(scored.shape[1]), columns)
+    )
+    log_q = np.full((len(predictor), len(row)), np.nan, np.float32)
+    for rows, traces in predictor.chunks(cells) if is_proposed.any() else ():
+        own = np.flatnonzero(is_proposed & (row >= rows.start) & (row < rows.stop))
+        assert traces.smooth is not None
+        at, outputs = (row[own], column[own]), codec.scalars.searchsorted(column[own])
+        particles, noise = traces.smooth
+        spread = (particles.var(2, correction=0) + noise.square()).sqrt()
+        location, scale = (
+            each[:, at[0] - rows.start, outputs].T.unsqueeze(-1)
+            for each in (particles.mean(2), spread)
+        )
+        found = _log_probs(traces, outputs, lower[at], width[at], location, scale)
+        log_q[:, own] = found[..., 0].T.cpu().numpy() + slope[at]
+    return log_q
+
+
 def _of_drawn(
-    predictor: Predictor, cells: Cells, truth: Cells, at: np.integer, without: np.ndarray
+    predictor: Predictor,
+    cells: Cells,
+    truth: Cells,
+    at: np.integer,
+    without: np.ndarray,
+    log_q: np.ndarray,
 ) -> np.ndarray:
     """Drawn values have no density, but p(cell | row) = p(row with it) / p(row)."""
     if predictor.codec.likelihoods[at].column.has_levels and not truth.censor[:, at].any():
@@ -107,6 +140,11 @@ def _of_drawn(
     values, censor = cells.values.copy(), cells.censor.copy()
     values[:, at], censor[:, at] = truth.values[:, at], truth.censor[:, at]
     ratios = log_evidence(predictor, replace(cells, values=values, censor=censor)) - without
+    if not np.isnan(log_q).any():
+        # In an odd row the N particles can miss most of p(row), and the ratio would be huge. So the
+        # true value counts as one more particle: p = (N + 1) / (N / ratio + 1 / q).
+        count = predictor.num_particles
+        ratios = np.log(count + 1) - np.logaddexp(np.log(count) - ratios, -log_q)
     return logsumexp(ratios, axis=0) - np.log(len(predictor))
 
 
@@ -116,16 +154,12 @@ def _from_traces(
     codec, result = predictor.codec, np.full(scored.shape, np.nan)
     if not scored.any():
         return result
-    lower, width, slope = np.zeros((3, *scored.shape))
-    for column in codec.scalars[scored[:, codec.scalars].any(0)]:
-        known, likelihood = scored[:, column], codec.likelihoods[column]
-        low, high = likelihood.interval(truth.values[known, column], truth.censor[known, column])
-        lower[known, column], width[known, column] = low, high - low
-        slope[known, column] = (high == low) * likelihood.log_slope(truth.values[known, column])
+    lower, width, slope = _intervals(codec, truth, scored)
     for rows, traces in predictor.chunks(cells):
         row, output = np.nonzero(scored[rows][:, codec.scalars])
         at = (row + rows.start, codec.scalars[output])
-        per_particle = _log_probs(traces, row, output, lower[at], width[at])
+        location, scale = traces.location[:, row, :, output], traces.scale.T[output, :, None]
+        per_particle = _log_probs(traces, output, lower[at], width[at], location, scale)
         weighted = per_particle + traces.weights.transpose(0, 1)[row].log()
         result[at] = weighted.logsumexp((1, 2)).cpu().numpy() - np.log(len(predictor)) + slope[at]
         for column in codec.categoricals[scored[rows][:, codec.categoricals].any(0)]:
@@ -136,18 +170,33 @@ def _from_traces(
     return result
 
 
+def _intervals(codec: Codec, truth: Cells, scored: np.ndarray) -> np.ndarray:
+    """``[3, row, column]``: each latent interval's lower end and width, and a point's Jacobian."""
+    lower, width, slope = result = np.zeros((3, *scored.shape))
+    for column in codec.scalars[scored[:, codec.scalars].any(0)]:
+        known, likelihood = scored[:, column], codec.likelihoods[column]
+        low, high = likelihood.interval(truth.values[known, column], truth.censor[known, column])
+        lower[known, column], width[known, column] = low, high - low
+        slope[known, column] = (high == low) * likelihood.log_slope(truth.values[known, column])
+    return result
+
+
 def _log_probs(
-    traces: Traces, rows: np.ndarray, outputs: np.ndarray, lower: np.ndarray, width: np.ndarray
+    traces: Traces,
+    outputs: np.ndarray,
+    lower: np.ndarray,
+    width: np.ndarray,
+    location: Tensor,
+    scale: Tensor,
 ) -> Tensor:
     """``[cell, draw, particle]``, for some cells' latent intervals."""
     codec = traces.codec
-    segments = np.zeros((2, len(rows)), dtype=int)
+    segments = np.zeros((2, len(outputs)), dtype=int)
     for output in np.unique(outputs):
         own = outputs == output
         segments[:, own] = codec.bends.segments(output, np.stack([lower, lower + width])[:, own])
     bent = Bent.under(traces.bend, *map(codec.tensor, (lower, width, *segments)))
     start, bent_width, log_slope = (each.T.unsqueeze(-1) for each in vars(bent).values())
-    location, scale = traces.location[:, rows, :, outputs], traces.scale.T[outputs, :, None]
     return traces.noise.log_prob(start, bent_width, location, scale, log_slope)
 
 

@@ -72,6 +72,14 @@ def test_a_level_that_few_particles_draw_has_its_chance_worked_out(monkeypatch):
     np.testing.assert_array_equal(scores, posterior.log_prob(rows, rows.assign(rare=True))["rare"])
 
 
+def test_a_wild_value_gives_no_other_cell_of_its_row_a_huge_density():
+    posterior = ib.fit(normal_table(20), "y", config=ib.Config(num_steps=200))
+    truth = normal_table(8, seed=1).assign(b=70.0)
+    scores = posterior.log_prob(truth[["b", "y"]], truth)[["a", "costly"]]
+    # The noise alone has a spread of 0.55, so no log density is above -0.3.
+    assert (scores < 0.5).all(axis=None)
+
+
 def test_a_row_does_not_depend_on_its_neighbours(cohort):
     rows = normal_table(6).mask(np.eye(6, 4, dtype=bool))
     alone = pd.concat([cohort.posterior.impute(rows[at : at + 1]) for at in range(6)])
