@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 import peers
 from imputation import CONTINUOUS, TABLES
-from scipy.special import expit, logit
+from scipy import special  # A ufunc imported by name here cannot be pickled for --earlier.
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
@@ -169,8 +169,8 @@ def bounds(seed, data):
     for fold in range(3):
         given = whole.mask(folds == fold)
         summary = fit(given, None, schema, seed, data).summary(given, TAILS)
-        logits = np.where(is_percent, logit(given.clip(0.5, 99.5) / 100), given)
-        peer = 100 * expit(peers.low_rank(logits, 2, rng))
+        logits = np.where(is_percent, special.logit(given.clip(0.5, 99.5) / 100), given)
+        peer = 100 * special.expit(peers.low_rank(logits, 2, rng))
         is_scored = (folds == fold).to_numpy() & is_percent & (given.count() > 0).to_numpy()
         tables = whole, summary.filled, peer, *summary.quantiles.values()
         found.append([np.asarray(each)[is_scored] for each in tables])
