@@ -197,7 +197,7 @@ PARTS = {
     "wide": (wide, 5, [{}]),
     "curves": (
         curves,
-        25,
+        100,
         [{"form": f} for f in ("product", "product with a 0/1 factor", "square")],
     ),
     "twins": (twins, 5, [{}]),
