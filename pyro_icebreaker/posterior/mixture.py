@@ -47,7 +47,7 @@ class Mixture:
         size = max(1, IN_CACHE // max(1, location[0].numel()))
         for start in range(0, len(location), size):
             draws = slice(start, start + size)
-            for at, cut in enumerate(cuts[draws].split(1, 2)):
+            for at, cut in enumerate(cuts[draws].unsqueeze(3).unbind(2)):
                 standard = (cut - location[draws]).mul_(precision[draws]).clamp_(-20, 20)
                 below[at] += (weights[draws] @ self.traces.noise.cdf(standard)).sum(0)
         return between(below.permute(2, 1, 3, 0) / len(location))
