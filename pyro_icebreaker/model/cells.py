@@ -20,11 +20,14 @@ class Cells:
     """``values[row, column]``, NaN if missing, and ``censor`` alike.
 
     ``groups[row, group column]`` holds positions among the fit's groups, and -1 for any other.
+    ``taken_as[row, column]`` is what the model reads in place of a far-out value that its row
+    does not bear out, and NaN elsewhere.
     """
 
     values: np.ndarray
     censor: np.ndarray
     groups: np.ndarray | None = None
+    taken_as: np.ndarray | None = None
 
     @classmethod
     def parse(cls, table: pd.DataFrame, schema: Schema, groups: GroupIds | None = None) -> "Cells":
@@ -71,18 +74,24 @@ class Cells:
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Cells":
         groups = None if self.groups is None else self.groups[rows]
-        return Cells(self.values[rows], self.censor[rows], groups)
+        taken_as = None if self.taken_as is None else self.taken_as[rows]
+        return Cells(self.values[rows], self.censor[rows], groups, taken_as)
 
     def only(self, columns: np.ndarray) -> "Cells":
         """The columns at these increasing positions."""
         if len(columns) == self.values.shape[1]:
             return self
-        return replace(self, values=self.values[:, columns], censor=self.censor[:, columns])
+        taken_as = None if self.taken_as is None else self.taken_as[:, columns]
+        return Cells(self.values[:, columns], self.censor[:, columns], self.groups, taken_as)
 
     def of(self, column: int | np.integer) -> tuple[np.ndarray, np.ndarray]:
-        """One column's measured ``(values, censor)``."""
+        """One column's measured ``(values, censor)``, as the model reads them."""
         known = ~np.isnan(self.values[:, column])
-        return self.values[known, column], self.censor[known, column]
+        values = self.values[known, column]
+        if self.taken_as is not None:
+            taken_as = self.taken_as[known, column]
+            values = np.where(np.isnan(taken_as), values, taken_as)
+        return values, self.censor[known, column]
 
     def without(self, hidden: np.ndarray) -> "Cells":
         """A copy with gaps at ``hidden[row, column]``."""

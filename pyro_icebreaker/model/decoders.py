@@ -44,7 +44,7 @@ def multiplier(log: Tensor) -> Tensor:
     return log.asinh().exp()
 
 
-def heavy(normal: Tensor, tail: float) -> Tensor:
+def heavy(normal: Tensor, tail: float | Tensor) -> Tensor:
     """A normal weight with heavier tails, so that a few of many can be large."""
     return normal * (1 + tail * normal.abs())
 

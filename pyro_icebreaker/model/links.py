@@ -146,11 +146,13 @@ class Links:
         network = np.where(is_target, spreads.target_network, spreads.link_network)
         self._linear_sd = tensor(linear * fanned(strength * (ranks < wiring.ranks)))
         is_curve = np.arange(len(wiring.unit_ranks)) < wiring.num_curves
-        slope = np.where(is_curve, spreads.link_slope, spreads.step_slope)
+        slope = np.where(is_curve, spreads.curve_slope, spreads.step_slope)
         self._inner_sd = tensor(slope * fanned(strength * (ranks < wiring.unit_ranks)))
+        self._offset_sd = tensor(np.where(is_curve, spreads.curve_offset, 1.0))
         self._outer_sd = tensor(
             network * fanned(1.0 * (wiring.unit_ranks[:, None] <= wiring.ranks))
         )
+        self._outer_tail = tensor(spreads.curve_tail * is_curve[:, None])
         self._kinds = tensor(np.stack([is_curve, ~is_curve]))  # [kind, unit]
         self._relevance_sd = tensor(
             np.array([spreads.link_log_relevance, spreads.step_log_relevance])
@@ -179,10 +181,15 @@ class Links:
         inner = inner * (self._inner_sd * relevance)
         if self._mixing.shape[0] < self._mixing.shape[1]:
             linear, inner = self._mixing @ linear, self._mixing @ inner
-        outer = outer * (self._outer_sd * (self._kinds.T @ shares[:, 1:]))
-        # About the mean of each hyperbola is taken away, which would tie its weights to the biases.
+        outer = heavy(outer, self._outer_tail) * (self._outer_sd * (self._kinds.T @ shares[:, 1:]))
+        return self._centred(linear, inner, offset * self._offset_sd, outer)
+
+    def _centred(self, linear: Tensor, inner: Tensor, offset: Tensor, outer: Tensor) -> LinkWeights:
+        """Takes away about each hyperbola's mean, and its mean slope, offset / mean. They would
+        tie its weights to the biases and the linear links, which slows the chains."""
+        is_curve = self._kinds[0]
         variance = (inner * (self._covariance @ inner)).sum(1, keepdim=True)
-        mean = (1 + offset.square() + CURVE_RISE * variance).sqrt()
-        return LinkWeights(
-            linear, inner, offset, outer, (mean * -self._kinds[0]) @ outer, self.num_curves
-        )
+        mean = (1 + offset.square() + CURVE_RISE * variance).sqrt()  # [chain, 1, unit]
+        linear = linear - (inner * (offset / mean * is_curve)) @ outer
+        bias = (mean * -is_curve) @ outer
+        return LinkWeights(linear, inner, offset, outer, bias, self.num_curves)

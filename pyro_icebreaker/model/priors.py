@@ -37,7 +37,10 @@ class Spreads:
     link_network: float = 0.3
     target_linear: float = 0.5
     target_network: float = 0.7
-    link_slope: float = 0.8
+    # A hyperbola's input is small, so that it stays a square over a column's usual range.
+    curve_slope: float = 0.4
+    curve_offset: float = 0.5
+    curve_tail: float = 2.0  # A product takes a few large weights, which normal tails would shrink.
     step_slope: float = 1.2
     step_log_relevance: float = 1.0
     link_tail: float = 0.5  # How much heavier than normal the tails of a linear link are.

@@ -130,7 +130,8 @@ def _of_levels(predictor: Predictor, training: Cells, is_wanted: np.ndarray) -> 
         np.array([rng.choice(np.flatnonzero(training.measured[:, at])) for at in columns])
     ]
     rest = whole.without(columns[:, None] == np.arange(len(is_wanted)))
-    chances = np.exp(log_evidence(predictor, whole) - log_evidence(predictor, rest))
+    log_chances = log_evidence(predictor, whole) - log_evidence(predictor, rest)
+    chances = np.exp(log_chances.clip(max=1))  # Particles that miss p(rest) must not overflow it.
     return columns, chances, np.sqrt((chances * (1 - chances)).clip(1e-3))
 
 

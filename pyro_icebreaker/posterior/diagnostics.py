@@ -1,13 +1,11 @@
 """Whether a fit can be trusted: do its chains agree, and does it explain its own cells?"""
 
 import numpy as np
-import torch
 from torch.special import ndtr
 
 from pyro_icebreaker.model.cells import Cells
 from pyro_icebreaker.posterior.convergence import SHARE, Mixing, some_hidden
 from pyro_icebreaker.posterior.predictive import Predictor
-from pyro_icebreaker.posterior.traces import Traces
 from pyro_icebreaker.tables.cells import listed
 
 CUSTOMARY_R_HAT = 1.1
@@ -68,13 +66,7 @@ def _unexplained(predictor: Predictor, training: Cells) -> np.ndarray:
     codec, (whole, is_hidden) = predictor.codec, some_hidden(training, NUM_CHECKED_ROWS)
     predictor = predictor.thinned(16).with_particles(16)
     truth = codec.encode(whole, dense=True)
-
-    def moments(traces: Traces) -> torch.Tensor:
-        return torch.stack([traces.mean, traces.variance.sqrt()]).permute(2, 0, 1, 3)
-
-    mean, spread = codec.tensor(predictor.map_rows(whole.without(is_hidden), moments)).permute(
-        1, 2, 0, 3
-    )
+    mean, spread = predictor.moments(whole.without(is_hidden))
     start, stop = (
         ndtr((predictor.bend(end[None]) - mean) / spread).mean(0).cpu().numpy()
         for end in (truth.lower, truth.lower + truth.width)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.model.cells import Cells, GroupIds
+from pyro_icebreaker.posterior.outliers import with_outliers_weighed
 from pyro_icebreaker.posterior.predictive import NUM_PARTICLES, Predictor
 from pyro_icebreaker.posterior.traces import Traces
 from pyro_icebreaker.tables.rules import Known, Rules
@@ -72,8 +73,13 @@ class Fitted:
             raise IcebreakerError(f"Column {name!r} is not among the modelled columns.")
         return self.names.index(name)
 
-    def read(self, table: pd.DataFrame) -> Rows:
+    def parse(self, table: pd.DataFrame) -> Rows:
         return Rows.read(table, self.rules, self.groups)
+
+    def read(self, table: pd.DataFrame) -> Rows:
+        """Rows to predict from."""
+        rows = self.parse(table)
+        return replace(rows, cells=with_outliers_weighed(self.for_fills, rows.cells, table.index))
 
     @cached_property
     def for_fills(self) -> Predictor:

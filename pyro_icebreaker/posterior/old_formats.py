@@ -121,7 +121,8 @@ def _likelihood(stored: Stored, at: int, state: Description) -> Likelihood:
         state = state | {
             "body": (low, high),
             "mean_range": (low, high),
-            "trusted": wild if is_robust and low < high else (-np.inf, np.inf),
+            "tame": wild if is_robust and low < high else (-np.inf, np.inf),
+            "trusted": wild,
             "rims": (-np.inf, np.inf),
             "is_flat": is_robust and low == high,
         }

@@ -128,7 +128,7 @@ class Posterior:
 
     def decode(self, values: Tensor | np.ndarray, table: pd.DataFrame) -> list[pd.DataFrame]:
         """Copies of ``table``, filled from :meth:`sample_array` or the site ``values``."""
-        fitted, rows = self._fitted, self._fitted.read(table)
+        fitted, rows = self._fitted, self._fitted.parse(table)
         if isinstance(values, Tensor):  # [..., row, particle, 1, column]
             values = values.detach().cpu().double().squeeze(-2).transpose(-2, -3).numpy()
             values = values if rows.known is None else fitted.rules.obey(values, rows.known)
@@ -145,7 +145,7 @@ class Posterior:
         non-negative column, values on a bound and censored results. All other cells are NaN.
         For a level that is very unlikely, it is more precise than ``probabilities``.
         """
-        cells, known = self._fitted.read(table).cells, self._fitted.read(truth)
+        cells, known = self._fitted.read(table).cells, self._fitted.parse(truth)
         rows = truth.index.get_indexer(table.index)
         if (rows < 0).all():
             raise IcebreakerError("The truth has none of the table's row ids.")

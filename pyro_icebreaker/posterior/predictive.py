@@ -211,6 +211,14 @@ class Predictor:
         assert result is not None
         return result if len(first) == len(cells) else result[source]
 
+    def moments(self, cells: Cells) -> Tensor:
+        """``[2, draw, row, output]``: the latent values' means and standard deviations."""
+
+        def read(traces: Traces) -> Tensor:
+            return torch.stack([traces.mean, traces.variance.sqrt()]).permute(2, 0, 1, 3)
+
+        return self.codec.tensor(self.map_rows(cells, read)).permute(1, 2, 0, 3)
+
 
 def _stratified(num_draws: int, count: int, size: int, generator: torch.Generator) -> Tensor:
     """``[draw, count, size]`` normal numbers that cover their range evenly, in mirrored pairs."""

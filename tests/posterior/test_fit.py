@@ -123,7 +123,7 @@ def test_one_wild_value_does_little_harm():
 def test_censored_results_inform_the_tail_they_lie_in():
     whole = np.exp(correlated(150))
     table = whole.assign(c=whole["c"].astype(object).mask(whole["c"] < 0.8, "<0.8"))
-    draws = pd.concat(ib.fit(table).sample(table, 10))["c"].loc[whole.index[whole["c"] < 0.8]]
+    draws = pd.concat(ib.fit(table).sample(table, 200))["c"].loc[whole.index[whole["c"] < 0.8]]
     assert draws.min() > 0 and draws.max() < 0.8
     assert draws.mean() == pytest.approx(whole["c"][whole["c"] < 0.8].mean(), abs=0.06)
 

@@ -75,7 +75,8 @@ def test_a_level_that_few_particles_draw_has_its_chance_worked_out(monkeypatch):
 def test_a_wild_value_gives_no_other_cell_of_its_row_a_huge_density():
     posterior = ib.fit(normal_table(20), "y", config=ib.Config(num_steps=200))
     truth = normal_table(8, seed=1).assign(b=70.0)
-    scores = posterior.log_prob(truth[["b", "y"]], truth)[["a", "costly"]]
+    with pytest.warns(ib.IcebreakerWarning, match="far beyond"):
+        scores = posterior.log_prob(truth[["b", "y"]], truth)[["a", "costly"]]
     # The noise alone has a spread of 0.55, so no log density is above -0.3.
     assert (scores < 0.5).all(axis=None)
 
@@ -122,6 +123,18 @@ def test_draws_keep_a_curve_that_gaps_cut_through(form):
 
     draws = ib.fit(table, config=ib.Config(num_steps=400)).sample(table, 20)
     assert np.mean(list(map(coefficient, draws))) == pytest.approx(coefficient(whole), rel=0.1)
+
+
+def test_the_prior_leaves_most_of_a_clear_product():
+    kept = []
+    for seed in range(4):
+        x, factor, noise = np.random.default_rng(seed).normal(size=(3, 200))
+        design = np.column_stack([x * (factor > 0), x, factor > 0, np.ones(200)])
+        table = pd.DataFrame({"x": x, "z": 1.0 * (factor > 0), "y": design.sum(1) + noise})
+        fitted = ib.fit(table, config=ib.Config(num_steps=200)).impute(table[["x", "z"]])["y"]
+        ours, exact = (np.linalg.lstsq(design, y, rcond=None)[0][0] for y in (fitted, table["y"]))
+        kept.append(ours / exact)
+    assert np.mean(kept) > 0.8
 
 
 def test_a_key_features_gap_is_integrated_over_and_not_filled():

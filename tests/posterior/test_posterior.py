@@ -92,7 +92,8 @@ def test_log_prob_adds_up_to_one_in_original_units(mixed, name):
 
 def test_an_inferred_numeric_column_accepts_numbers_it_has_not_seen(mixed):
     odd = pd.DataFrame({"positive": [-3.0, 0.0, 1e12], "amount": [-1.0, 1e9, 0.0]})
-    assert np.isfinite(mixed.posterior.impute(odd)["real"]).all()
+    with pytest.warns(ib.IcebreakerWarning, match="far beyond"):
+        assert np.isfinite(mixed.posterior.impute(odd)["real"]).all()
     assert np.isfinite(mixed.posterior.log_prob(odd * NAN, odd)[list(odd)]).all(axis=None)
 
 

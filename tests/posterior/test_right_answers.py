@@ -53,7 +53,11 @@ def test_the_steps_between_levels_are_not_taken_from_the_selected_values():
     rng = np.random.default_rng(2)
     cheap = rng.normal(size=3000)
     grade = np.digitize(cheap + 0.5 * rng.normal(size=3000), [-1.0, 1.0])
-    is_bought = rng.random(3000) < np.where(np.abs(cheap) > 1.4, 0.9, 0.03)
+    is_extreme = np.abs(cheap) > 1.4
+    is_bought = is_extreme & (rng.random(3000) < 0.9)
+    # 3% of the others, evenly spaced: the shares of a random 75 would be off by the tolerance.
+    order = np.lexsort((cheap, grade))
+    is_bought[order[~is_extreme[order]][16::33]] = True
     table = pd.DataFrame({"cheap": cheap, "grade": np.where(is_bought, grade, np.nan)})
     chances = ib.fit(table, schema={"grade": ib.Ordinal([0, 1, 2])}).probabilities(table, "grade")
     np.testing.assert_allclose(chances.mean(), np.bincount(grade) / 3000, atol=0.04)
@@ -161,7 +165,8 @@ def test_a_bounded_mean_is_that_of_its_draws_however_far_out():
     x = rng.normal(size=150)
     table = pd.DataFrame({"x": x, "y": 0.4 + 0.04 * x + 0.01 * rng.normal(size=150)})
     schema = {"y": {"type": "real", "min": 0.1, "max": 0.7, "location": 0.4, "scale": 0.1}}
-    posterior = ib.fit(table, "y", schema, BRIEF)
+    # Fills and draws then share all the weights' draws, of which a few go their own way far out.
+    posterior = ib.fit(table, "y", schema, BRIEF.replace(num_draws=40))
     rows = pd.DataFrame({"x": [-150.0, -15.0, 12.0, 20.0, 150.0]})
     filled, draws = posterior.impute(rows)["y"], posterior.sample_array(rows, 2000)[..., 1]
     np.testing.assert_allclose(filled, draws.mean(0), atol=0.003)
@@ -222,3 +227,13 @@ def test_the_size_of_the_numbers_does_not_matter(location, spread):
     table = pd.DataFrame({"a": a, "b": location + spread * b})
     filled = ib.fit(table.head(45), schema={"b": "real"}).impute(table[["a"]].tail(15))["b"]
     assert rmse((filled - location) / spread, b[45:]) < 0.35
+
+
+@pytest.mark.parametrize("kind", [ib.Categorical, ib.Ordinal])
+def test_a_column_that_declares_one_level_is_filled_with_it(kind):
+    table = pd.DataFrame({"x": [1.2, 3.4, 2.2, 5.0], "site": ["north", None, "north", "north"]})
+    posterior = ib.fit(table, schema={"site": kind(["north"])}, config=ib.Config(num_steps=10))
+    summary = posterior.summary(table, [0.5])
+    assert summary.filled["site"][1] == posterior.sample(table, 1)[0]["site"][1] == "north"
+    assert summary.probabilities["site"]["north"][1] == 1
+    assert posterior.log_prob(table, table.fillna("north"))["site"][1] == pytest.approx(0, abs=1e-3)

@@ -142,6 +142,10 @@ class Likelihood:
         """:meth:`interval`, weakened where taking it at its word would derail the model."""
         return self.interval(values, censor)
 
+    def nearest_credible(self, values: np.ndarray) -> np.ndarray:
+        """The values, or a limit in place of those so far out that their row must bear them out."""
+        return values
+
     def log_slope(self, values: np.ndarray) -> np.ndarray:
         """What brings the model's log density of exact values to original units."""
         return np.zeros(len(values))

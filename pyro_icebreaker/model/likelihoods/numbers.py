@@ -17,8 +17,9 @@ from pyro_icebreaker.model.likelihoods.warp import (
 )
 from pyro_icebreaker.tables.schema import Column
 
-_RANGES = ("trusted", "rims", "mean_range")
+_RANGES = ("tame", "trusted", "rims", "mean_range")
 RIM = 0.002  # Of a bounded range: a value on a bound says that it lies at most this far inside.
+MARGIN = 1.0  # How far beyond the bought values, on the latent scale, all others are credible.
 # Prior spreads of a map's bends: back to a straight line, of the skew, of the weight of the
 # shoulders, and of the slope beyond the bought values.
 BENDS = np.array([0.5, 0.1, 0.1, 0.15])
@@ -28,8 +29,8 @@ class Real(Likelihood):
     """The latent value is the image of the value under an increasing ``warp``.
 
     Attributes:
-        trusted: Values beyond these tell the model only that they are extreme. An end is open
-            unless the fit met a wild value there.
+        tame: These end just before the wild values that the fit met, if it met any.
+        trusted: A value that is not tame tells the model only that it lies beyond these.
         rims: A value on a declared bound lies between the bound and its rim.
         mean_range: Means are taken of the values clipped to this. Only a flat column and the
             maps in model files of formats 1 and 2 need it.
@@ -41,6 +42,7 @@ class Real(Likelihood):
     floor = -np.inf
     keeps_linear = True  # Whether a straight map is one line.
     has_points = True  # Whether a measurement can pin the latent value.
+    tame: Bounds = UNBOUNDED
     trusted: Bounds = UNBOUNDED
     rims: Bounds = UNBOUNDED
     is_flat = False
@@ -67,12 +69,14 @@ class Real(Likelihood):
         values, sides = self._off_bounds(values, censor)
         self.warp = learn_warp(values, censor, self.bounds, self.straight and self.keeps_linear)
         if len(values) and not self.straight:
-            (low, high), tame = self.warp.body, without_wild(values)
+            (low, high), kept = self.warp.body, without_wild(values)
             if low == high and self.has_points and valid.all() and not sides.any():
                 self.is_flat, self.mean_range = True, (low, high)
-            self.trusted = (
-                low if values.min() < min(low, tame.min()) else -np.inf,
-                high if values.max() > max(high, tame.max()) else np.inf,
+            below, above = values < min(low, kept.min()), values > max(high, kept.max())
+            self.trusted = low, high
+            self.tame = (
+                np.nextafter(values[below].max(), np.inf) if below.any() else -np.inf,
+                np.nextafter(values[above].min(), -np.inf) if above.any() else np.inf,
             )
 
     @property
@@ -111,12 +115,12 @@ class Real(Likelihood):
         return censored(latents, latents, censor)
 
     def evidence(self, values: np.ndarray, censor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        low, high = self.trusted
+        low, high = self.tame
         side = (values > high).astype(int) - (values < low)
         # A limit that points back at the body loses nothing by being taken at its word.
         side[side == -censor] = 0
         values, censor = (
-            np.where(side, values.clip(low, high), values),
+            np.where(side, values.clip(*self.trusted), values),
             np.where(side, side, censor),
         )
         lower, upper = self.interval(values, censor)
@@ -125,6 +129,13 @@ class Real(Likelihood):
             slack = 1.5 * (lower == upper)
             return np.maximum(lower - slack, -FAR), np.minimum(upper + slack, FAR)
         return lower, upper
+
+    def nearest_credible(self, values: np.ndarray) -> np.ndarray:
+        if self.straight or not self.count:
+            return values
+        limits = self.to_value(self.to_latent(np.array(self.warp.body)) + [-MARGIN, MARGIN])
+        is_tame = (self.tame[0] <= values) & (values <= self.tame[1])
+        return np.where(is_tame, values.clip(*limits), values)
 
     def log_slope(self, values: np.ndarray) -> np.ndarray:
         return self.warp.log_slope(values)
