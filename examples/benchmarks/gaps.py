@@ -7,6 +7,7 @@ thyroid   1,500 rows with their own gaps, or with TSH known for half: the log lo
 key       Concrete's strength from 400 rows, as its age is known for fewer of them.
 rows      The same from 60 to 200 rows, with a tenth of the features missing.
 cells     A normal table with little noise, from 1,000 to 1,400 cells.
+slips     150 rows of five tables, and 100 new ones that each have one number ten times too big.
 bounds    Language models' scores in percent: the median error, beside rank-2 least squares.
 """
 
@@ -156,6 +157,27 @@ def cells(count, seed, data):
     }
 
 
+def slips(factor, table, seed, data):
+    whole, rng = shuffled(data, table, seed), np.random.default_rng(seed)
+    posterior = fit(
+        whole.head(min(150, len(whole) // 2)), None, common.text_levels(whole), seed, data
+    )
+    new, numbers = whole.tail(min(100, len(whole) // 2)), whole.select_dtypes("number")
+    given = new.mask(rng.random(new.shape) < 0.3)
+    truth = numbers.loc[new.index].where(given[numbers.columns].isna())
+    continuous = numbers.columns[numbers.nunique() > CONTINUOUS]
+    lots = given[continuous].notna() * rng.random((len(given), len(continuous)))
+    given[continuous] *= np.where(lots.eq(lots.max(axis=1), axis=0), factor, 1)
+    summary = posterior.summary(given, TAILS)
+    errors = ((summary.filled[truth.columns] - truth) / numbers.std()).stack().dropna().abs()
+    return {
+        "RMSE": np.sqrt(np.mean(errors**2)),
+        "median error": errors.median(),
+        "errors over 5": np.mean(errors > 5),
+        "coverage": coverage(summary, truth[continuous]),
+    }
+
+
 def bounds(seed, data):
     """Three folds within each row. The peer works on the logits of the percentages."""
     whole, rng = (
@@ -196,12 +218,14 @@ PARTS = {
     "key": (key, {"known": [1.0, 0.97, 0.93, 0.85, 0.75, 0.65, 0.5]}),
     "rows": (rows, {"count": [60, 80, 95, 105, 140, 200]}),
     "cells": (cells, {"count": [1000, 1100, 1190, 1210, 1300, 1400]}),
+    "slips": (slips, {"factor": [1, 10], "table": PATTERN_TABLES}),
     "bounds": (bounds, {}),
 }
 QUICK = {
     "patterns": {"pattern": ["by block", "by the outcome", "adaptive"], "table": ["boston"]},
     "key": {"known": [0.7]},
     "cells": {"count": [300]},
+    "slips": {"factor": [10], "table": ["boston"]},
 }
 
 
@@ -214,7 +238,8 @@ def report(part, results, settings):
         ours = results[results["version"] == "ours"]
         common.show(f"{part}: coverage", ours.pivot_table("coverage", lines, "table", sort=False))
     if "table" in settings and "earlier" in set(results["version"]):
-        logs = np.log(common.ratios(results, [*settings, "seed"], ["RMSE", "seconds"]))
+        measures = [name for name in ("RMSE", "seconds") if name in results]
+        logs = np.log(common.ratios(results, [*settings, "seed"], measures))
         ratios = np.exp(logs.groupby([*lines, "seed"], sort=False).mean())
         by_line = ratios.groupby(lines, sort=False).agg(common.geometric_mean_se)
         common.show(f"{part}: ours over the earlier checkout's", by_line)
