@@ -18,7 +18,7 @@ from pyro_icebreaker.model.strides import flip
 from pyro_icebreaker.posterior.predictive import Predictor
 from pyro_icebreaker.tables.cells import listed, shown
 
-NOTABLE = 3.0  # The user is told of a value that is moved by more, on the latent scale.
+NOTABLE = 3.0  # The user is told of a value that lies further out, on the latent scale.
 NUM_PARTICLES, BLOCK_ROWS = 8, 256  # A column in the wrong unit has all its rows far out.
 
 
@@ -35,12 +35,14 @@ def with_outliers_weighed(predictor: Predictor, cells: Cells, row_ids: pd.Index)
         far, near = (_latents(likelihood, each[rows]) for each in (values, credible))
         blocks = np.split(rows, range(BLOCK_ROWS, len(rows), BLOCK_ROWS))
         beliefs = [_belief(predictor, cells[some], column, credible[some]) for some in blocks]
-        moves = (1 - np.concatenate(beliefs)) * (near - far)
+        belief = np.concatenate(beliefs)
+        moves = (1 - belief) * (near - far)
         taken_as = np.full(cells.values.shape, np.nan) if cells.taken_as is None else cells.taken_as
         taken_as[rows, column] = np.where(moves != 0, likelihood.to_value(far + moves), np.nan)
         cells = replace(cells, taken_as=taken_as)
-        if len(notable := rows[np.abs(moves) > NOTABLE]) and likelihood.column.formula is None:
-            _tell(likelihood.column.name, row_ids[notable])
+        if likelihood.column.formula is None:
+            is_notable = np.abs(near - far) > NOTABLE
+            _tell(likelihood.column.name, row_ids[rows[is_notable]], belief[is_notable])
     return cells
 
 
@@ -91,10 +93,13 @@ def _predicted(predictor: Predictor, given: Cells, others: Cells) -> tuple[np.nd
     return per_cell[:, : len(codec.scalars)].sum(1).cpu().double().numpy(), mean.cpu().numpy()
 
 
-def _tell(name: object, row_ids: pd.Index) -> None:
-    notice(
-        f"Column {shown(name)} lies far beyond its fitted values in "
-        f"{'row' if len(row_ids) == 1 else 'rows'} {listed(row_ids)}, and the other cells there do "
-        "not bear that out. So it counts as less extreme in the predictions. Check it for a slip "
-        "or another unit; if it is right, fit again with such rows."
-    )
+def _tell(name: object, row_ids: pd.Index, belief: np.ndarray) -> None:
+    followed = "the predictions there follow it beyond what the fit has seen"
+    doubted = "the other cells there do not bear that out, so it counts as less extreme"
+    for outcome, ids in ((followed, row_ids[belief == 1]), (doubted, row_ids[belief < 1])):
+        if len(ids):
+            notice(
+                f"Column {shown(name)} lies far beyond its fitted values in "
+                f"{'row' if len(ids) == 1 else 'rows'} {listed(ids)}, and {outcome}. Check it for "
+                "a slip or another unit. If it is right, fit again with such rows."
+            )

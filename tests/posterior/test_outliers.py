@@ -37,7 +37,9 @@ def test_a_slip_does_not_take_its_rows_fills_with_it(posterior, column, slip):
     rows = labs(3, seed=1).assign(f=np.nan).set_axis(["p", "q", "r"])
     slipped = rows.copy()
     slipped.loc["q", column] = slip
-    with pytest.warns(ib.IcebreakerWarning, match=f"'{column}' lies far beyond.* row 'q', and"):
+    with pytest.warns(
+        ib.IcebreakerWarning, match=f"'{column}' lies far beyond.* row 'q', and the oth"
+    ):
         filled, draws = posterior.impute(slipped), posterior.sample_array(slipped, 100)
     usual = posterior.impute(rows)
     assert filled.loc["q", "f"] == pytest.approx(usual.loc["q", "f"], abs=1.0)
@@ -49,8 +51,8 @@ def test_a_slip_does_not_take_its_rows_fills_with_it(posterior, column, slip):
 
 def test_a_row_that_is_far_out_as_a_whole_is_believed(posterior):
     row = pd.DataFrame(12.0, [0], list("abcde"))
-    # The exact mean is 5 + 7 * 5 / 6.
-    assert posterior.impute(row)["f"].item() == pytest.approx(10.83, abs=1.5)
+    with pytest.warns(ib.IcebreakerWarning, match="follow it"):
+        assert posterior.impute(row)["f"].item() == pytest.approx(5 + 7 * 5 / 6, abs=1.5)
 
 
 def test_densities_are_those_of_the_row_as_it_is_taken(posterior):
@@ -73,7 +75,9 @@ def test_belief_fades_with_no_jump(posterior):
 def test_unrelated_cells_do_not_outvote_a_firm_relation():
     table = doubled(num_unrelated=10)
     rows = table.head(2).assign(x=[40.0, 100.0], y=np.nan)
-    np.testing.assert_allclose(ib.fit(table, config=BRIEF).impute(rows)["y"], [80, 200], rtol=0.2)
+    with pytest.warns(ib.IcebreakerWarning, match="rows 0, 1, and the predictions there follow it"):
+        filled = ib.fit(table, config=BRIEF).impute(rows)["y"]
+    np.testing.assert_allclose(filled, [80, 200], rtol=0.2)
 
 
 def test_one_slip_in_the_fit_does_not_end_a_relation_at_the_fitted_range():

@@ -136,7 +136,8 @@ def test_a_straight_relation_goes_on_and_its_intervals_widen():
     rng = np.random.default_rng(0)
     x, new = rng.uniform(0, 10, 200), np.array([5.0, 20.0, 100.0])
     posterior = ib.fit(pd.DataFrame({"x": x, "y": 2 * x + rng.normal(0, 0.5, 200)}))
-    summary = posterior.summary(pd.DataFrame({"x": new}), [0.05, 0.95])
+    with pytest.warns(ib.IcebreakerWarning, match="follow it"):
+        summary = posterior.summary(pd.DataFrame({"x": new}), [0.05, 0.95])
     mean, low, high = (each["y"] for each in (summary.filled, *summary.quantiles.values()))
     np.testing.assert_allclose(mean, 2 * new, rtol=0.15)
     assert ((low < 2 * new) & (2 * new < high) & (low < mean) & (mean < high)).all()
@@ -168,7 +169,8 @@ def test_a_bounded_mean_is_that_of_its_draws_however_far_out():
     # Fills and draws then share all the weights' draws, of which a few go their own way far out.
     posterior = ib.fit(table, "y", schema, BRIEF.replace(num_draws=40))
     rows = pd.DataFrame({"x": [-150.0, -15.0, 12.0, 20.0, 150.0]})
-    filled, draws = posterior.impute(rows)["y"], posterior.sample_array(rows, 2000)[..., 1]
+    with pytest.warns(ib.IcebreakerWarning, match="follow it"):
+        filled, draws = posterior.impute(rows)["y"], posterior.sample_array(rows, 2000)[..., 1]
     np.testing.assert_allclose(filled, draws.mean(0), atol=0.003)
     assert filled.between(0.1, 0.7).all()
 
