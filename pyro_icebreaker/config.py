@@ -8,8 +8,10 @@ from typing import Any
 from pyro_icebreaker.errors import IcebreakerError
 
 _CHOICES = {
-    "network": ("residual", "mlp"),
+    "network": ("residual", "mlp", "scaled_mlp"),
     "encoder": ("factors", "pointnet"),
+    "pooling": ("sum", "mean"),
+    "objective": ("printed", "authors"),
     "noise": ("logistic", "normal"),
     "preconditioner": ("frozen", "paper", "tracking"),
     "feature_score": ("information", "eddi"),
@@ -47,8 +49,9 @@ class Config:
         hidden_sizes: Widths of the hidden layers between ``z`` and the cells; by default there are
             none. ``()`` also takes the network out of the links, so the whole model is linear.
         link_units: Hidden units of the links, the network from a row's cells to its later cells.
-        network: ``"residual"``, a linear map plus a network with priors scaled by fan-in, or
-            ``"mlp"``, the paper's ReLU network with standard normal weights.
+        network: ``"residual"``, a linear map plus a network with priors scaled by fan-in;
+            ``"mlp"``, the paper's ReLU network with standard normal weights; or
+            ``"scaled_mlp"``, that network with priors scaled by fan-in, as a wide one needs.
         decoder: Your own decoder: a function of ``(latent_dim, num_outputs)`` that returns a
             ``torch.nn.Module``. Its parameters are sampled, in units of one over root fan-in.
         prior: Your own prior for each decoder weight, a scalar Pyro distribution on the real
@@ -59,13 +62,18 @@ class Config:
         encoder: ``"factors"`` pools Gaussian factors and corrects them with a set network;
             ``"pointnet"`` is the paper's set network alone.
         embedding_dim: Length of a column's embedding in the encoder.
+        encoder_sizes: The widths of the ``"pointnet"``, before and after it pools a row's cells.
+        pooling: How it pools them: the paper's ``"sum"``, or the ``"mean"``, which also serves
+            rows with many more cells than the fitted ones.
         condition: Whether a cell depends directly on the columns before it, and not only on
-            ``z``. It does not with your own ``decoder``, the ``"mlp"`` or unweighted particles.
+            ``z``. That needs the ``"residual"`` network and importance weights.
         importance_weighted: Whether the bound and the predictions weight their particles.
         input_dropout: Largest share of a minibatch's cells that random masking removes.
         conditional_weight: β, how far a fit with a target favours predicting it over modelling
             the features: the paper's Eq. 15, or with importance weights our form of it. Above
             0 the fit is no posterior, and cells chosen for their target bias it.
+        objective: With a target and unweighted particles, Eq. 15 as ``"printed"``, or the form
+            that its ``"authors"`` ran.
         point_estimate: Optimise the weights instead of sampling them: the partial VAE.
         shared_pass: Whether one traced pass feeds both the guide's step and the kernel's.
         preconditioner: ``"tracking"`` scales steps to the posterior's width, and adapts ever more
@@ -111,6 +119,9 @@ class Config:
     device: str = "cpu"
     condition: bool = True
     link_units: int | None = None
+    encoder_sizes: tuple[int, int] = (20, 100)
+    pooling: str = "sum"
+    objective: str = "printed"
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -123,11 +134,9 @@ class Config:
             self._require_number(name, Real, lambda v: 0 <= v < 1, "from 0 to below 1")
         self._require_number("link_units", Integral, lambda v: v >= 0, "a whole number from 0")
         if self.hidden_sizes is not None:
-            valid = isinstance(self.hidden_sizes, tuple | list) and all(
-                isinstance(size, int) and size > 0 for size in self.hidden_sizes
-            )
-            self._require("hidden_sizes", valid, "a tuple of whole numbers from 1")
-            object.__setattr__(self, "hidden_sizes", tuple(self.hidden_sizes))
+            self._require_sizes("hidden_sizes")
+        self._require_sizes("encoder_sizes")
+        self._require("encoder_sizes", len(self.encoder_sizes) == 2, "two widths")
         self._require("decoder", self.decoder is None or callable(self.decoder), "a function")
         self._require(
             "prior", self.prior is None or hasattr(self.prior, "to_event"), "a Pyro distribution"
@@ -137,10 +146,23 @@ class Config:
             self.feature_score != "eddi" or not self.importance_weighted,
             "'information' while importance_weighted is on, since the guide is then a proposal",
         )
+        self._require(
+            "objective",
+            self.objective == "printed" or not self.importance_weighted,
+            "'printed' while importance_weighted is on, since the guide is then a proposal",
+        )
 
     def _require(self, name: str, holds: bool, expected: str) -> None:
         if not holds:
             raise IcebreakerError(f"Config.{name} must be {expected}, not {getattr(self, name)!r}.")
+
+    def _require_sizes(self, name: str) -> None:
+        sizes = getattr(self, name)
+        is_valid = isinstance(sizes, tuple | list) and all(
+            isinstance(size, int) and size > 0 for size in sizes
+        )
+        self._require(name, is_valid, "a tuple of whole numbers from 1")
+        object.__setattr__(self, name, tuple(sizes))
 
     def _require_number(
         self, name: str, kind: type, holds: Callable[[Any], bool], expected: str
@@ -154,12 +176,16 @@ class Config:
 
     @classmethod
     def paper(cls, experiment: str = "uci", **changes: Any) -> "Config":
-        """The Icebreaker paper's settings for ``"uci"``, ``"movielens"`` or ``"mimic"``."""
+        """The Icebreaker paper's settings for ``"uci"``, ``"movielens"`` or ``"mimic"``.
+
+        With ``objective="authors"``, β is theirs too: 0.2, where the paper prints 0.6.
+        """
         if experiment not in _EXPERIMENTS:
             raise IcebreakerError(
                 f"Unknown experiment {experiment!r}: choose from {', '.join(_EXPERIMENTS)}."
             )
-        return cls(**_PAPER).replace(**{**_EXPERIMENTS[experiment], **changes})
+        beta = {"conditional_weight": 0.2} if changes.get("objective") == "authors" else {}
+        return cls(**_PAPER).replace(**_EXPERIMENTS[experiment] | beta | changes)
 
     def replace(self, **changes: Any) -> "Config":
         """A copy with some settings changed."""
@@ -174,9 +200,7 @@ class Config:
         for name in ("decoder", "prior"):
             if settings.pop(name) is not None:
                 raise IcebreakerError(f"A custom {name} is code, which a file never carries.")
-        if self.hidden_sizes is not None:
-            settings["hidden_sizes"] = list(self.hidden_sizes)
-        return settings
+        return {name: list(v) if isinstance(v, tuple) else v for name, v in settings.items()}
 
     @classmethod
     def from_json(cls, settings: dict[str, Any]) -> "Config":
@@ -212,6 +236,14 @@ _PAPER: dict[str, Any] = {
 }
 _EXPERIMENTS: dict[str, dict[str, Any]] = {
     "uci": {},
-    "movielens": {"latent_dim": 100, "embedding_dim": 50, "num_epochs": 300},
+    "movielens": {
+        "latent_dim": 100,
+        "embedding_dim": 50,
+        "encoder_sizes": (70, 100),
+        "num_epochs": 300,
+        # As printed, with a sum and standard normal weights, the model ignores a user's ratings.
+        "pooling": "mean",
+        "network": "scaled_mlp",
+    },
     "mimic": {"hidden_sizes": (100, 100), "step_size": 0.0001**0.5, "num_epochs": 500},
 }

@@ -18,6 +18,10 @@ import pyro_icebreaker as ib
         {"hidden_sizes": 20},
         {"prior": "laplace"},
         {"feature_score": "eddi"},
+        {"objective": "authors"},
+        {"encoder_sizes": (20,)},
+        {"encoder_sizes": None},
+        {"pooling": "max"},
     ],
 )
 def test_a_bad_setting_is_named(setting):
@@ -30,6 +34,12 @@ def test_unknown_names_are_refused():
         ib.Config.paper("imagenet")
     with pytest.raises(ib.IcebreakerError, match="num_stepz"):
         ib.Config().replace(num_stepz=3)
+
+
+def test_the_authors_objective_comes_with_their_weight():
+    assert ib.Config.paper().conditional_weight == 0.6
+    assert ib.Config.paper(objective="authors").conditional_weight == 0.2
+    assert ib.Config.paper(objective="authors", conditional_weight=0.5).conditional_weight == 0.5
 
 
 def test_json_round_trip():

@@ -18,7 +18,7 @@ from pyro_icebreaker.config import Config
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.infer.isolation import isolated, seeded
 from pyro_icebreaker.infer.minibatches import minibatches
-from pyro_icebreaker.infer.objectives import ConditionalBound, PredictiveBound, RowBound
+from pyro_icebreaker.infer.objectives import objective_of
 from pyro_icebreaker.infer.sghmc import SGHMC, Params
 from pyro_icebreaker.infer.start import initial_position
 from pyro_icebreaker.infer.survey import Survey
@@ -128,7 +128,7 @@ class Chains:
         with isolated():
             self.position = initial_position(belgam, found, generator)
         self._encoder = guide.initial_weights(config.num_chains, generator).to(config.device)
-        self._objective = _objective(belgam)
+        self._objective = objective_of(belgam)
         self._generator = generator
         self._model = partial(
             belgam.model, num_chains=config.num_chains, num_particles=config.num_particles
@@ -246,17 +246,3 @@ def _mirrored_noise(belgam: Belgam, batch: Batch, generator: torch.Generator) ->
     )
     half = torch.randn(shape, generator=generator, dtype=torch.float32).to(config.device)
     return flip(torch.cat([half, -half], 2)[:, :, : config.num_particles])
-
-
-def _objective(belgam: Belgam) -> RowBound:
-    config, codec, targets = belgam.config, belgam.codec, belgam.blueprint.targets
-    prior_weight = 0.0 if config.point_estimate else 1.0
-    if not targets or not config.conditional_weight:
-        return RowBound(config.importance_weighted, prior_weight)
-    kind = PredictiveBound if config.importance_weighted else ConditionalBound
-    return kind(
-        prior_weight,
-        config.conditional_weight,
-        codec.tensor(np.isin(codec.output_columns, targets)),
-        codec.tensor(np.isin(codec.categoricals, targets)),
-    )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from pyro import poutine
 from pyro.distributions.util import scale_and_mask
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.model.batch import Batch
+from pyro_icebreaker.model.belgam import Belgam
 from pyro_icebreaker.model.sites import has_density, one_pass
 from pyro_icebreaker.model.strides import flip
 
@@ -60,10 +62,6 @@ def _per_particle(nodes: list[Any]) -> Tensor:
     """``[chain, particle, row]``."""
     first, *rest = (flip(_log_prob(node)).sum(-3) for node in nodes)
     return sum(rest, first)
-
-
-def _log_likelihood(model_trace: Trace) -> Tensor:
-    return _per_particle([node for node in _sites(model_trace, True) if node["is_observed"]])
 
 
 def log_weights(model_trace: Trace, guide_trace: Trace) -> Tensor:
@@ -133,38 +131,66 @@ class RowBound(ELBO):
         return total
 
 
-class ConditionalBound(RowBound):
-    """Conditional BELGAM (Eq. 14 and 15): β conditional + (1 - β) joint of the features.
-
-    conditional = E_q(z | x, y) log p(y | z) - KL(q(z | x, y) || q(z | x)), which is 0 for a row
-    without a target. As in the paper, the prior is part of the joint, and so tempered.
-    """
+class TargetBound(RowBound):
+    """A bound that favours the targets by β. They are ``[output]`` and ``[categorical column]``."""
 
     def __init__(
         self,
+        importance_weighted: bool,
         prior_weight: float,
         beta: float,
         target_outputs: Tensor,
         target_categorical: Tensor,
     ) -> None:
-        super().__init__(False, prior_weight * (1 - beta))
+        super().__init__(importance_weighted, prior_weight)
         self.beta, self.outputs, self.categorical = beta, target_outputs, target_categorical
 
-    def row_terms(self, model: Program, guide: Program, batch: Batch) -> tuple[Tensor, Tensor]:
-        features = batch.keeping(~self.outputs, ~self.categorical)
-        model_trace, without_target = trace_pair(model, guide, features)
-        with_target = poutine.trace(guide).get_trace(batch)
-        target_trace = poutine.trace(poutine.replay(model, trace=with_target)).get_trace(
-            batch.keeping(self.outputs, self.categorical)
-        )
+    def features(self, batch: Batch) -> Batch:
+        return batch.keeping(~self.outputs, ~self.categorical)
+
+    def log_targets(self, model: Program, guide_trace: Trace, batch: Batch) -> Tensor:
+        """log p(y | z) at the guide's draws, as ``[chain, particle, row]``."""
+        targets = batch.keeping(self.outputs, self.categorical)
+        trace = poutine.trace(poutine.replay(model, trace=guide_trace)).get_trace(targets)
+        return _per_particle([node for node in _sites(trace, True) if node["is_observed"]])
+
+    def conditional(
+        self, model: Program, with_target: Trace, without_target: Trace, batch: Batch
+    ) -> Tensor:
+        """Eq. 14 from the guide's traces, as ``[chain, row]``. It is 0 for a row without a target.
+
+        E_q(z | x, y) log p(y | z) - KL(q(z | x, y) || q(z | x))
+        """
         divergence = site(with_target, "z")["fn"].kl(site(without_target, "z")["fn"])
-        conditional = _log_likelihood(target_trace).mean(1) - divergence
-        joint = self._bound(model_trace, without_target)
+        return self.log_targets(model, with_target, batch).mean(1) - divergence
+
+
+class ConditionalBound(TargetBound):
+    """Eq. 15 as printed: β conditional + (1 - β) (ELBO(x) + log p(weights))."""
+
+    def row_terms(self, model: Program, guide: Program, batch: Batch) -> tuple[Tensor, Tensor]:
+        model_trace, without_target = trace_pair(model, guide, self.features(batch))
+        with_target = poutine.trace(guide).get_trace(batch)
+        conditional = self.conditional(model, with_target, without_target, batch)
+        joint, rest = self._bound(model_trace, without_target), 1 - self.beta
         log_prior = _log_prior(model_trace, without_target)
-        return self.beta * conditional + (1 - self.beta) * joint, log_prior
+        return self.beta * conditional + rest * joint, rest * log_prior
 
 
-class PredictiveBound(RowBound):
+class AuthorsBound(TargetBound):
+    """What the authors ran: β conditional + (1 - β) ELBO(x, y) + log p(weights). No gradient
+    passes through q(z | x), which thus learns only from rows that lack their target."""
+
+    def row_terms(self, model: Program, guide: Program, batch: Batch) -> tuple[Tensor, Tensor]:
+        model_trace, with_target = trace_pair(model, guide, batch)
+        with torch.no_grad():
+            without_target = poutine.trace(guide).get_trace(self.features(batch))
+        conditional = self.conditional(model, with_target, without_target, batch)
+        rows = self.beta * conditional + (1 - self.beta) * self._bound(model_trace, with_target)
+        return rows, _log_prior(model_trace, with_target)
+
+
+class PredictiveBound(TargetBound):
     """log p(y | x) + (1 - β) log p(x): a fit that puts the target first.
 
     Both terms come from one set of particles, which the guide proposes without seeing the
@@ -172,19 +198,25 @@ class PredictiveBound(RowBound):
     the prior keep their full weight, so only what is learned about the features is tempered.
     """
 
-    def __init__(
-        self, prior_weight: float, beta: float, target_outputs: Tensor, target_categorical: Tensor
-    ) -> None:
-        super().__init__(True, prior_weight)
-        self.beta, self.outputs, self.categorical = beta, target_outputs, target_categorical
-
     def row_terms(self, model: Program, guide: Program, batch: Batch) -> tuple[Tensor, Tensor]:
-        features = batch.keeping(~self.outputs, ~self.categorical)
-        features_trace, guide_trace = trace_pair(model, guide, features)
-        targets = batch.keeping(self.outputs, self.categorical)
-        target_trace = poutine.trace(poutine.replay(model, trace=guide_trace)).get_trace(targets)
+        features_trace, guide_trace = trace_pair(model, guide, self.features(batch))
         weights = log_weights(features_trace, guide_trace)
-        joint = weights + _log_likelihood(target_trace)
+        joint = weights + self.log_targets(model, guide_trace, batch)
         rows = joint.logsumexp(1) - self.beta * weights.logsumexp(1)
         log_prior = _log_prior(features_trace, guide_trace)
         return rows - (1 - self.beta) * math.log(joint.shape[1]), log_prior
+
+
+def objective_of(belgam: Belgam) -> RowBound:
+    config, codec, targets = belgam.config, belgam.codec, belgam.blueprint.targets
+    prior_weight = 0.0 if config.point_estimate else 1.0
+    if not targets or not config.conditional_weight:
+        return RowBound(config.importance_weighted, prior_weight)
+    unweighted = AuthorsBound if config.objective == "authors" else ConditionalBound
+    return (PredictiveBound if config.importance_weighted else unweighted)(
+        config.importance_weighted,
+        prior_weight,
+        config.conditional_weight,
+        codec.tensor(np.isin(codec.output_columns, targets)),
+        codec.tensor(np.isin(codec.categoricals, targets)),
+    )

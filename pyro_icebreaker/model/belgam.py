@@ -248,8 +248,9 @@ def _decoder(blueprint: Blueprint, is_target: np.ndarray) -> Decoder:
     assert config.latent_dim is not None and config.hidden_sizes is not None
     if config.decoder is not None:
         return Custom(config.decoder, config.latent_dim, codec.num_outputs, config.device)
-    if config.network == "mlp":
-        return Mlp(config.latent_dim, config.hidden_sizes, codec.num_outputs)
+    if config.network != "residual":
+        is_scaled = config.network == "scaled_mlp"
+        return Mlp(config.latent_dim, config.hidden_sizes, codec.num_outputs, is_scaled)
     return Residual(
         config.latent_dim, config.hidden_sizes, codec.tensor(is_target), blueprint.spreads
     )

@@ -72,16 +72,26 @@ def layer_shapes(widths: Sequence[int]) -> list[tuple[int, ...]]:
 
 
 class Mlp(Decoder):
-    """The paper's decoder: a ReLU network."""
+    """The paper's decoder: a ReLU network.
 
-    def __init__(self, latent_dim: int, hidden_sizes: Sequence[int], num_outputs: int) -> None:
+    Under standard normal weights a unit is so loud that every output must hold its weight for it
+    near 0. With many outputs, the posterior would rather have all units dead. If it
+    ``is_scaled``, a layer's weights have the prior variance 1 / fan-in, which spares them.
+    """
+
+    def __init__(
+        self, latent_dim: int, hidden_sizes: Sequence[int], num_outputs: int, is_scaled: bool
+    ) -> None:
         widths = [latent_dim, *hidden_sizes]
         self.layout = Layout([*layer_shapes(widths), (num_outputs, widths[-1]), (num_outputs,)])
-        # The prior is far wider than any useful network, so chains start well inside it.
-        self.initial_sd = self.layout.spread([(3 * w) ** -0.5 for w in widths for _ in range(2)])
+        self._sds = [sd for w in widths for sd in (w**-0.5 if is_scaled else 1.0, 1.0)]
+        # Chains start at a useful network's size, however wide the prior is.
+        starts = [(3 * w) ** -0.5 for w in widths for _ in range(2)]
+        self.initial_sd = self.layout.spread(starts) / self.layout.spread(self._sds)
 
     def __call__(self, weights: Tensor, z: Tensor, slots: Batch | None = None) -> Tensor:
-        *layers, head, bias = self.layout.unpack(weights)
+        parts = zip(self.layout.unpack(weights), self._sds, strict=True)
+        *layers, head, bias = (part if sd == 1 else part * sd for part, sd in parts)
         hidden = flip(z)
         for slope, offset in zip(layers[::2], layers[1::2], strict=True):
             hidden = affine(hidden, slope, offset).relu()

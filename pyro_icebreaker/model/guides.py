@@ -12,13 +12,15 @@ from pyro_icebreaker.model.sites import Sites
 from pyro_icebreaker.model.strides import affine, flip
 
 CORRECTION = 0.3  # Damps the network's change to the pooled factors.
+# A mean over a row's cells counts this many empty ones too, so that it still tells few from many.
+EMPTY_CELLS = 5
 
 
 def built_in_guide(belgam: Belgam) -> Guide:
     config = belgam.config
     sizes = (belgam.codec.num_outputs, belgam.latent_dim, config.embedding_dim)
     if config.encoder == "pointnet":
-        return SetNetwork(*sizes)
+        return SetNetwork(*sizes, config.encoder_sizes, averages=config.pooling == "mean")
     return PooledFactors(*sizes)
 
 
@@ -46,23 +48,38 @@ class _Network(Guide):
 
 
 class SetNetwork(_Network):
-    """The paper's encoder, g(Σ_cell h(value, the column's embedding))."""
+    """The paper's encoder, g(Σ_cell h(value, the column's embedding)).
 
-    def __init__(self, num_outputs: int, latent_dim: int, embedding_dim: int = 10) -> None:
-        pooled = 20
+    A sum leaves the range that g was trained on once a row has more cells than the fitted ones.
+    If it ``averages``, it does not.
+    """
+
+    def __init__(
+        self,
+        num_outputs: int,
+        latent_dim: int,
+        embedding_dim: int,
+        sizes: tuple[int, int],
+        averages: bool,
+    ) -> None:
+        (pooled, hidden), num_terms = sizes, 1 if averages else min(num_outputs, 100)
         cell = {
             "embedding": ((num_outputs, embedding_dim), 1.0),
             "layer": ((embedding_dim, 2 * pooled), embedding_dim**-0.5 / 2),
             "bias": ((1, 2 * pooled), 0.1),
         }
-        super().__init__(cell, (pooled, 100, latent_dim), (pooled * min(num_outputs, 100)) ** -0.5)
+        super().__init__(cell, (pooled, hidden, latent_dim), (pooled * num_terms) ** -0.5)
+        self.averages = averages
 
     def propose(self, belgam: Belgam, sites: Sites, weights: Tensor, batch: Batch) -> Gaussian:
         embedding, layer, bias, inner, inner_bias, outer, outer_bias = self.layout.unpack(weights)
         value = torch.where(batch.mask, batch.value, 0.0)
         slope, offset = batch.per_cell(torch.baddbmm(bias, embedding, layer)).chunk(2, -1)
         features = torch.addcmul(offset, value.unsqueeze(-1), slope).relu()
-        pooled = (batch.mask.float().unsqueeze(-2) @ features).squeeze(-2)
+        shares = batch.mask.float()
+        if self.averages:
+            shares = shares / (shares.sum(-1, keepdim=True) + EMPTY_CELLS)
+        pooled = (shares.unsqueeze(-2) @ features).squeeze(-2)
         hidden = torch.baddbmm(inner_bias, pooled, inner).relu()
         loc, log_scale = torch.baddbmm(outer_bias, hidden, outer).unsqueeze(2).chunk(2, -1)
         return loc, log_scale.clamp(-7.0, 2.0), None

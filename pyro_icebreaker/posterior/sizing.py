@@ -53,7 +53,7 @@ def sized(
     num_draws = config.num_draws or config.num_chains * (16 if num_columns >= WIDE else 64)
     is_linear = _is_linear(config) and not has_own_parts
     most_factors = min(num_columns, _most_factors(num_outputs) if is_linear else num_columns)
-    hidden_sizes = (MLP_UNITS,) if config.network == "mlp" else ()
+    hidden_sizes = () if config.network == "residual" else (MLP_UNITS,)
     link_units = 0 if config.hidden_sizes == () else LINK_UNITS
     return config.replace(
         effort=1.0,

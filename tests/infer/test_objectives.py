@@ -8,7 +8,12 @@ import pytest
 import torch
 from scipy.stats import multivariate_normal, norm
 
-from pyro_icebreaker.infer.objectives import ConditionalBound, PredictiveBound, RowBound
+from pyro_icebreaker.infer.objectives import (
+    AuthorsBound,
+    ConditionalBound,
+    PredictiveBound,
+    RowBound,
+)
 from pyro_icebreaker.posterior.posterior import fitted_of
 
 CHAINS = 400  # copies of one weight draw, to average the bound's noise
@@ -76,9 +81,36 @@ def test_the_conditional_bound_is_equation_15(linear_gaussian):
     joint = evidence(table, linear_gaussian.covariance)
     features = evidence(table.assign(y=np.nan), linear_gaussian.covariance)
     is_target = torch.tensor([False, False, False, True])
-    objective = ConditionalBound(1.0, 0.6, is_target, torch.zeros(0, dtype=torch.bool))
+    objective = ConditionalBound(False, 1.0, 0.6, is_target, torch.zeros(0, dtype=torch.bool))
     expected = 0.6 * (joint - features) + 0.4 * (features + norm.logpdf(weights).sum())
     assert -objective.loss(model, guide, batch) / CHAINS == pytest.approx(expected, abs=0.06)
+
+
+def test_the_authors_bound_keeps_the_whole_prior_and_models_the_target_twice(linear_gaussian):
+    table, batch, model, guide, weights = setup(linear_gaussian, miss=0.0)
+    joint = evidence(table, linear_gaussian.covariance)
+    features = evidence(table.assign(y=np.nan), linear_gaussian.covariance)
+    is_target = torch.tensor([False, False, False, True])
+    objective = AuthorsBound(False, 1.0, 0.2, is_target, torch.zeros(0, dtype=torch.bool))
+    expected = 0.8 * joint + 0.2 * (joint - features) + norm.logpdf(weights).sum()
+    assert -objective.loss(model, guide, batch) / CHAINS == pytest.approx(expected, abs=0.03)
+
+
+@pytest.mark.parametrize("kind, learns", [(ConditionalBound, True), (AuthorsBound, False)])
+def test_only_the_printed_bound_trains_the_guide_without_the_target(linear_gaussian, kind, learns):
+    _, batch, model, _, _ = setup(linear_gaussian, miss=0.0)
+    fitted = fitted_of(linear_gaussian.build(np.zeros((CHAINS, 4)))).predictor
+    encoders = {has: fitted.encoder.clone().requires_grad_() for has in (False, True)}
+
+    def guide(batch):
+        encoder, noise = encoders[bool(batch.mask[:, 3].any())], torch.ones(CHAINS, 6, 8, 2)
+        fitted.guide.program(batch, fitted.belgam, fitted.position, encoder, noise)
+
+    is_target = torch.tensor([False, False, False, True])
+    objective = kind(False, 1.0, 0.2, is_target, torch.zeros(0, dtype=torch.bool))
+    objective.loss_and_grads(model, guide, batch)
+    assert encoders[True].grad.any()
+    assert (encoders[False].grad is not None) == learns
 
 
 def test_the_predictive_bound_tempers_only_the_features(linear_gaussian):
@@ -86,7 +118,7 @@ def test_the_predictive_bound_tempers_only_the_features(linear_gaussian):
     joint = evidence(table, linear_gaussian.covariance)
     features = evidence(table.assign(y=np.nan), linear_gaussian.covariance)
     is_target = torch.tensor([False, False, False, True])
-    objective = PredictiveBound(1.0, 0.6, is_target, torch.zeros(0, dtype=torch.bool))
+    objective = PredictiveBound(True, 1.0, 0.6, is_target, torch.zeros(0, dtype=torch.bool))
     objective.loss(model, guide, batch)
     # With an exact q(z | x), exp(bound) is an unbiased estimate of p(y | x) p(x)^0.4.
     estimate = objective.bound.logsumexp(0).item() - np.log(CHAINS)
