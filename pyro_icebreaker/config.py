@@ -40,6 +40,8 @@ class Config:
         num_steps: Steps per chain, burn-in included. By default a run goes on until it has
             converged, up to a cap.
         num_epochs: Passes over the rows, used when ``num_steps`` is not given.
+        warm_start: If set, a round of a replay or a study starts from the last round's chains,
+            and runs this share of the steps. A run that goes on until it has converged still does.
         num_chains: Independent chains, run in one batch, each with its own encoder.
         num_draws: Weight draws kept, over all chains.
         burn_in: Share of the steps before the first draw.
@@ -122,6 +124,7 @@ class Config:
     encoder_sizes: tuple[int, int] = (20, 100)
     pooling: str = "sum"
     objective: str = "printed"
+    warm_start: float | None = None
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -132,6 +135,7 @@ class Config:
             self._require_number(name, Real, lambda v: 0 < v < float("inf"), "above 0")
         for name in _SHARES:
             self._require_number(name, Real, lambda v: 0 <= v < 1, "from 0 to below 1")
+        self._require_number("warm_start", Real, lambda v: 0 < v <= 1, "above 0, and at most 1")
         self._require_number("link_units", Integral, lambda v: v >= 0, "a whole number from 0")
         if self.hidden_sizes is not None:
             self._require_sizes("hidden_sizes")

@@ -52,6 +52,9 @@ def replay(
         int | None, typer.Option(min=1, help="Score on at most this many rows.")
     ] = None,
     jobs: Jobs = 1,
+    together: Annotated[
+        int | None, typer.Option(min=1, help="Runs that one job fits together; by default 10.")
+    ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler.")
     ] = None,
@@ -87,6 +90,7 @@ def replay(
         max_pool_rows=max_pool_rows,
         max_test_rows=max_test_rows,
         n_jobs=jobs,
+        together=together,
         scheduler=scheduler,
         folder=None if out is None else out / "runs",
     )

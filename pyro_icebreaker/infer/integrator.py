@@ -61,6 +61,11 @@ class Integrator:
         self.num_steps += 1
         return torch.addcmul(position, self._gain, self.momentum)
 
+    def keep(self, chains: Tensor) -> None:
+        """Go on with these chains alone."""
+        for state in (vars(self), vars(self.preconditioner)):
+            state.update({name: v[chains] for name, v in state.items() if isinstance(v, Tensor)})
+
     def _recover(self, position: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
         diverged = ~gradient.square().sum(1, keepdim=True).isfinite()
         steep = (self._gain * gradient).abs().amax(1, keepdim=True) > WALL

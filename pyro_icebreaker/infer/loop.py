@@ -1,7 +1,7 @@
 """Algorithm 4: SVI steps for the guide, alternating with SGHMC steps for the weights."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -20,11 +20,11 @@ from pyro_icebreaker.infer.isolation import isolated, seeded
 from pyro_icebreaker.infer.minibatches import minibatches
 from pyro_icebreaker.infer.objectives import objective_of
 from pyro_icebreaker.infer.sghmc import SGHMC, Params
-from pyro_icebreaker.infer.start import initial_position
-from pyro_icebreaker.infer.survey import Survey
+from pyro_icebreaker.infer.start import Problem
 from pyro_icebreaker.model.batch import Batch
 from pyro_icebreaker.model.belgam import Belgam
 from pyro_icebreaker.model.guide import Guide
+from pyro_icebreaker.model.stack import Stack
 from pyro_icebreaker.model.strides import flip
 
 MAX_THINNING_EPOCHS = 10
@@ -109,36 +109,47 @@ def build_kernel(
 
 
 class Chains:
-    """The chains of one fit to ``data``, whose rows each hold a cell. They can always go on."""
+    """The chains of one or more problems, in one batch. They can always go on.
 
-    def __init__(
-        self,
-        belgam: Belgam,
-        guide: Guide,
-        data: Batch,
-        seed: int,
-        kernel: KernelFactory | None = None,
-        found: Survey | None = None,
-    ) -> None:
-        self.belgam, self.guide, self.config = belgam, guide, belgam.config
-        config, generator = belgam.config, torch.Generator().manual_seed(seed)
-        assert config.num_steps is not None and config.num_particles is not None
-        self.num_rows, self._seed = len(data), seed
-        self.num_steps, self.burn_in = 0, int(config.burn_in * config.num_steps)
-        with isolated():
-            self.position = initial_position(belgam, found, generator)
-        self._encoder = guide.initial_weights(config.num_chains, generator).to(config.device)
-        self._objective = objective_of(belgam)
-        self._generator = generator
-        self._model = partial(
-            belgam.model, num_chains=config.num_chains, num_particles=config.num_particles
-        )
-        self._kernel = build_kernel(kernel, config, self._potential, generator)
+    Attributes:
+        running: The positions of the problems that have not been stopped.
+    """
+
+    def __init__(self, problems: Sequence[Problem], kernel: KernelFactory | None = None) -> None:
+        self.problems, first = problems, problems[0]
+        self.config, self.guide, self._generator = first.config, first.guide, first.generator
+        assert self.config.num_steps is not None
+        self.num_steps, self.burn_in = 0, int(self.config.burn_in * self.config.num_steps)
+        self._objective = objective_of(first.belgam)
+        self._take_on(list(range(len(problems))), torch.cat([each.encoder for each in problems]))
+        self.position = self._stack.position([each.position for each in problems])
+        self._kernel = build_kernel(kernel, self.config, self._potential, self._generator)
         self._kernel.initial_params = {"position": self.position}
         self._kernel.setup(self.burn_in)
-        self._batches = minibatches(belgam, data, generator)
+
+    def _take_on(self, running: list[int], encoder: Tensor) -> None:
+        belgams, data = zip(*((each.belgam, each.data) for each in self.problems), strict=True)
+        self.running, self._stack, self._encoder = running, Stack(belgams, data, running), encoder
+        self.belgam = self._stack.belgam
+        with isolated():
+            self.belgam.globals  # noqa: B018 (found once, while no other program is being traced)
+        tables = [(self.problems[at].config, data[at]) for at in running]
+        self._batches = minibatches(self._stack, tables, self._generator)
+        self._model = partial(
+            self.belgam.model, num_chains=len(encoder), num_particles=self.config.num_particles or 1
+        )
         self._svi = SVI(self._model, self._program, PyroOptim(_Adam, self._rates), self._objective)
         self._store: Any = None
+
+    def stop(self, problems: Collection[int]) -> None:
+        """Go on without these."""
+        goes_on = ~np.isin(self.running, list(problems))
+        if goes_on.all():
+            return
+        chains = torch.as_tensor(np.flatnonzero(goes_on.repeat(self.config.num_chains)))
+        self.position = self.position[chains]
+        self._kernel.keep_chains(chains)
+        self._take_on(np.compress(goes_on, self.running).tolist(), self._encoder.detach()[chains])
 
     def _rates(self, name: str) -> dict[str, Any]:
         if name in (_ENCODER, _POSITION):
@@ -175,12 +186,13 @@ class Chains:
         _check_divergences(self._kernel)
         self.num_steps += 1
 
-    def run(self, kept_steps: range, on_step: Callable[[], object] = lambda: None) -> Draws:
-        """Go on to the last of ``kept_steps``, which count from 0, and return their draws."""
+    def run(self, kept_steps: range, on_step: Callable[[], object] = lambda: None) -> list[Draws]:
+        """Go on to the last of ``kept_steps``, which count from 0, and return their draws for each
+        running problem."""
         pool = []
         with (
             isolated(self._store) as self._store,
-            seeded(self._seed),
+            seeded(self.problems[0].seed),
             torch.inference_mode(False),
             torch.enable_grad(),
         ):
@@ -191,10 +203,16 @@ class Chains:
                     encoder = self._encoder_weights().detach().clone()
                     pool.append([self.position, encoder, heat.expand(len(encoder))])
                 on_step()
-            params = _own_params()
+            params, self._encoder = _own_params(), self._encoder_weights()
         position, encoders, heat = (torch.stack(kept, 1) for kept in zip(*pool, strict=True))
         divergences = self._kernel.divergences.expand(len(position)).clone()
-        return Draws(position, encoders, heat, divergences, params)
+        parts = (each.chunk(len(self.running)) for each in (position, encoders, heat, divergences))
+        return [
+            Draws(wide[..., places], encoder.clone(), own_heat, count, params)
+            for places, wide, encoder, own_heat, count in zip(
+                self._stack.places, *parts, strict=True
+            )
+        ]
 
 
 def _own_params() -> dict[str, Tensor]:

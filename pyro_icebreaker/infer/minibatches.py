@@ -1,58 +1,75 @@
 """The rows that each step sees."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import repeat
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pyro_icebreaker.config import Config
 from pyro_icebreaker.model.batch import Batch
 from pyro_icebreaker.model.belgam import Belgam
+from pyro_icebreaker.model.stack import Stack
 
 # Entries of the guide's slopes, [chain, row, unknown, cell], in one pass through the model. That
 # is work enough to outweigh the pass's own cost, in memory that the allocator can use again.
 PIECE = 2**22
 
 
-def minibatches(belgam: Belgam, data: Batch, generator: torch.Generator) -> Iterator[list[Batch]]:
-    """Epoch after epoch of equal shares of the shuffled rows, randomly masked if so set. Each
-    comes in pieces, one for each pass through the model."""
-    config = belgam.config
+def minibatches(
+    stack: Stack, tables: Sequence[tuple[Config, Batch]], generator: torch.Generator
+) -> Iterator[list[Batch]]:
+    """Epoch after epoch of equal shares of each table's shuffled rows, randomly masked if so set.
+    Each comes in pieces, one for each pass through the model."""
+    belgam, device = stack.belgam, stack.belgam.config.device
+    streams = [_weighted_rows(config, data, generator) for config, data in tables]
+    is_whole = all(len(data) <= (config.batch_size or 0) for config, data in tables)
+
+    def next_pieces() -> list[Batch]:
+        rows, weights = zip(*map(next, streams), strict=True)
+        at, weight = (stack.per_chain(each).to(device) for each in (rows, weights))
+        batch = replace(stack.data.take(at, belgam.codec.num_level_outputs), weights=weight)
+        return _pieces(belgam, batch)
+
+    for pieces in repeat(next_pieces()) if is_whole else iter(next_pieces, None):
+        yield [_masked(belgam, p, generator) if belgam.config.input_dropout else p for p in pieces]
+
+
+def _weighted_rows(
+    config: Config, data: Batch, generator: torch.Generator
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """For each step, some rows and how many of the table's each stands for."""
     assert config.batch_size is not None
+    if len(data) <= config.batch_size:
+        yield from repeat((torch.arange(len(data)), torch.ones(len(data), dtype=torch.float32)))
     strata = _strata(data, config.batch_size, by_rarity=config.num_epochs is None)
-    streams = [_shares(data, rows, count, generator) for rows, count in strata]
-    pieces = _pieces(belgam, data) if len(data) <= config.batch_size else []
-    while True:
-        if len(data) > config.batch_size:
-            parts = [next(stream) for stream in streams]
-            weights = [
-                torch.full(part.shape, len(rows) / len(part), dtype=torch.float32)
-                for part, (rows, _) in zip(parts, strata, strict=True)
-            ]
-            batch = data.take(torch.cat(parts).to(config.device), belgam.codec.num_level_outputs)
-            pieces = _pieces(belgam, replace(batch, weights=torch.cat(weights).to(config.device)))
-        yield [
-            _masked(belgam, each, generator) if config.input_dropout else each for each in pieces
+    for parts in zip(*(_shares(data, *stratum, generator) for stratum in strata), strict=True):
+        weights = [
+            torch.full(part.shape, len(rows) / len(part), dtype=torch.float32)
+            for part, (rows, _) in zip(parts, strata, strict=True)
         ]
+        yield torch.cat(parts), torch.cat(weights)
 
 
 def _pieces(belgam: Belgam, batch: Batch) -> list[Batch]:
     """Each row of a pass costs as much as the one with most gaps, so like rows share a pass."""
-    if batch.sources is None or not batch.has_gaps:
+    if batch.sources is None or batch.weights is None or not batch.has_gaps:
         return [batch]
-    gaps, order = (batch.sources.gaps >= 0).sum(1).sort(descending=True, stable=True)
-    entries = belgam.config.num_chains * (belgam.latent_dim + gaps) * (batch.mask.shape[1] + gaps)
+    gaps, order = (batch.sources.gaps >= 0).sum(-1).sort(descending=True, stable=True)
+    gaps = torch.atleast_2d(gaps).amax(0)
+    entries = belgam.config.num_chains * (belgam.latent_dim + gaps) * (batch.mask.shape[-1] + gaps)
     if len(batch) * entries[0] <= PIECE:
         return [batch]
-    weights = torch.ones_like(order).float() if batch.weights is None else batch.weights
     pieces, start = [], 0
     while start < len(batch):
-        rows = order[start : start + max(1, PIECE // int(entries[start]))]
+        rows = order[..., start : start + max(1, PIECE // int(entries[start]))]
         piece = batch.take(rows, belgam.codec.num_level_outputs)
-        pieces.append(replace(piece, weights=weights[rows]))
-        start += len(rows)
+        pieces.append(replace(piece, weights=batch.weights.gather(-1, rows)))
+        start += len(piece)
     return pieces
 
 
@@ -90,12 +107,12 @@ def _shares(data: Batch, rows: Tensor, count: int, generator: torch.Generator) -
 def _masked(belgam: Belgam, batch: Batch, generator: torch.Generator) -> Batch:
     """Drop each cell with a probability that is drawn once per batch."""
     codec = belgam.codec
-    share = belgam.config.input_dropout * torch.rand((), generator=generator, dtype=torch.float32)
-    shape = (len(batch), batch.mask.shape[1] - codec.num_level_outputs + len(codec.categoricals))
-    kept = (torch.rand(shape, generator=generator, dtype=torch.float32) >= share).to(
-        batch.mask.device
-    )
-    scalars, columns = kept.tensor_split([shape[1] - len(codec.categoricals)], 1)
+    uniform = partial(torch.rand, generator=generator, dtype=torch.float32)
+    *chains, num_rows, num_cells = batch.mask.shape
+    num_scalars = num_cells - codec.num_level_outputs
+    share = belgam.config.input_dropout * uniform(*chains, 1, 1)
+    kept = uniform(*chains, num_rows, num_scalars + len(codec.categoricals)) >= share
+    scalars, columns = kept.to(batch.mask.device).tensor_split([num_scalars], -1)
     owners = codec.categoricals.searchsorted(codec.output_columns[len(codec.scalars) :])
-    mask = batch.mask & torch.cat([scalars, columns[:, owners]], 1)
+    mask = batch.mask & torch.cat([scalars, columns[..., owners]], -1)
     return replace(batch, mask=mask, level=torch.where(columns, batch.level, -1))

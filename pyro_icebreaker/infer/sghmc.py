@@ -165,6 +165,12 @@ class SGHMC(MCMCKernel):
             )
         return self._integrator.step(position, gradient)
 
+    def keep_chains(self, chains: Tensor) -> None:
+        """Go on with the batched chains at these positions alone."""
+        if self._integrator is not None:
+            self._integrator.keep(chains)
+            self._num_draws, self._total_heat = 0, torch.zeros(())
+
     def _gradient(self, position: Tensor, like: Params) -> Tensor:
         if self.potential_fn is None:
             raise IcebreakerError("Call SGHMC.setup before SGHMC.sample.")

@@ -1,17 +1,77 @@
 """Where the chains start."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pyro_icebreaker.config import Config
+from pyro_icebreaker.infer.isolation import isolated
 from pyro_icebreaker.infer.survey import Survey
+from pyro_icebreaker.model.batch import Batch
 from pyro_icebreaker.model.belgam import Belgam
 from pyro_icebreaker.model.decoders import Layers, Residual
+from pyro_icebreaker.model.guide import Guide
 
 INITIAL_SD = 0.3
 SCATTER = 2.0  # Standard errors between a chain and the linear fit, so that R-hat means something.
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A model, the rows that hold its data, and the chains' first ``position[chain, coordinate]``
+    and ``encoder[chain, weight]``. They go on with the ``generator`` that drew those."""
+
+    belgam: Belgam
+    guide: Guide
+    data: Batch
+    position: Tensor
+    encoder: Tensor
+    seed: int
+    generator: torch.Generator
+
+    @classmethod
+    def fresh(
+        cls, belgam: Belgam, guide: Guide, data: Batch, seed: int, found: Survey | None = None
+    ) -> "Problem":
+        config, generator = belgam.config, torch.Generator().manual_seed(seed)
+        with isolated():
+            position = initial_position(belgam, found, generator)
+        encoder = guide.initial_weights(config.num_chains, generator).to(config.device)
+        return cls(belgam, guide, data, position, encoder, seed, generator)
+
+    @property
+    def config(self) -> Config:
+        return self.belgam.config
+
+    def after(self, earlier: Belgam, position: Tensor, encoder: Tensor) -> "Problem | None":
+        """The chains going on from an earlier model's, or ``None`` if that one is not like it.
+
+        The links keep their fresh start, since every fit orders its columns anew. So do the groups,
+        and any other site whose size has changed.
+        """
+        if _outline(earlier) != _outline(self.belgam) or encoder.shape != self.encoder.shape:
+            return None
+        carried = self.position.clone()
+        sites, last = (
+            self.belgam.globals.split(carried),
+            earlier.globals.split(position.to(carried)),
+        )
+        for name in sites.keys() & last.keys():
+            if not name.startswith(("slopes", "group_")) and sites[name].shape == last[name].shape:
+                sites[name][:] = last[name]
+        return replace(self, position=carried, encoder=encoder.to(self.encoder).clone())
+
+
+def _outline(belgam: Belgam) -> tuple[Any, ...]:
+    """What gives the decoder's and the encoder's weights their meaning."""
+    codec, config = belgam.codec, belgam.config
+    outputs = [(codec.names[at], codec.likelihoods[at].column.kind) for at in codec.output_columns]
+    networks = config.network, config.decoder, config.encoder, config.pooling
+    return outputs, belgam.blueprint.targets, belgam.decoder.layout.shapes, networks
 
 
 def initial_position(belgam: Belgam, found: Survey | None, generator: torch.Generator) -> Tensor:

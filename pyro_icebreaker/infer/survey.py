@@ -60,7 +60,7 @@ def _look(codec: Codec, cells: Cells, bends: np.ndarray) -> Survey:
     bent, slopes = batch.value, torch.ones_like(batch.value)
     if bends.any():
         bend = codec.bends(codec.tensor(bends[None]), bent.new_zeros(1, len(bends), 1))
-        bent, slopes = bend(bent[None])[0], bend.on(batch.segment)[1][0]
+        bent, slopes = bend(bent[None])[0], bend.on(batch.segment[None])[1][0]
     values, slack, log_slopes = (
         t.cpu().double().numpy() for t in (bent, batch.slack, slopes.log())
     )

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from pyro_icebreaker.model.cells import Cells
-from pyro_icebreaker.model.strides import affine, flip
+from pyro_icebreaker.model.strides import affine, flip, flipped
 
 _PER_CELL = ("mask", "lower", "width", "value", "slack", "index", "segment", "top_segment")
 _SOURCES = ("latent", "segment", "known", "gaps", "limit", "side", "limit_segment", "level_gaps")
-_PER_ROW = ("own", "level", "rows", "groups")
+_PER_ROW = ("own", "level", "groups")
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,28 @@ class Sources:
 
     def take(self, rows: Tensor | slice) -> "Sources":
         taken = {name: _rows(getattr(self, name), rows) for name in _SOURCES}
-        most = int((taken["gaps"] >= 0).any(0).sum())
+        most = int((taken["gaps"] >= 0).sum(-1).max())
         for name in ("gaps", "limit", "side", "limit_segment"):
-            taken[name] = taken[name][:, :most]
+            taken[name] = taken[name][..., :most]
         return Sources(**taken)
+
+    @property
+    def num_gaps(self) -> int:
+        return self.gaps.shape[-1]
+
+    @cached_property
+    def gap_inputs(self) -> Tensor:
+        """``gaps``, flipped and with the first input as padding."""
+        return flipped(self.gaps).clamp_min(0)
+
+    @cached_property
+    def is_gap(self) -> Tensor:
+        """Flipped: 1 for a gap, and 0 for padding."""
+        return (flipped(self.gaps) >= 0).float()
 
     @cached_property
     def has_gaps(self) -> bool:
-        return self.gaps.shape[1] > 0 or bool(self.level_gaps.any())
+        return self.num_gaps > 0 or bool(self.level_gaps.any())
 
 
 @dataclass(frozen=True)
@@ -57,7 +71,8 @@ class Batch:
 
     A row's cells are the scalar columns followed by one cell per level of each categorical
     column. In a wide, sparse table the scalar cells are padded slots that ``index`` assigns to
-    the decoder's outputs; without an index, cell ``i`` is output ``i``.
+    the decoder's outputs; without an index, cell ``i`` is output ``i``. Where chains fit different
+    tables, the tensors have a chain axis before the rows.
 
     Attributes:
         mask: ``[row, cell]``, true where measured.
@@ -98,7 +113,7 @@ class Batch:
     weights: Tensor | None = None
 
     def __len__(self) -> int:
-        return len(self.mask)
+        return self.mask.shape[-2]
 
     @cached_property
     def has_intervals(self) -> bool:
@@ -110,7 +125,8 @@ class Batch:
         return self.sources is not None and self.sources.has_gaps
 
     def take(self, rows: Tensor | slice, num_level_cells: int = 0) -> "Batch":
-        """A minibatch, less the padding that none of its rows needs."""
+        """A minibatch, less the padding that none of its rows needs. Chains with tables of their
+        own take ``rows[chain, row]``."""
         cells: dict[str, Any] = {
             name: _rows(tensor, rows)
             for name in _PER_CELL
@@ -122,9 +138,14 @@ class Batch:
             needed[num_slots:] = needed[0] = True
             cells = {name: tensor[:, needed] for name, tensor in cells.items()}
         per_row: dict[str, Any] = {
-            name: tensor[rows] for name in _PER_ROW if (tensor := getattr(self, name)) is not None
+            name: _rows(tensor, rows)
+            for name in _PER_ROW
+            if (tensor := getattr(self, name)) is not None
         }
-        return replace(self, **cells, **per_row, sources=self.sources and self.sources.take(rows))
+        # The rows' plate takes one list, and only its length matters to stacked tables.
+        positions = torch.atleast_2d(self.rows[rows])[0]
+        sources = self.sources and self.sources.take(rows)
+        return replace(self, **cells, **per_row, rows=positions, sources=sources)
 
     def keeping(self, outputs: Tensor, categoricals: Tensor) -> "Batch":
         """Only the cells of ``outputs[output]`` and ``categoricals[column]`` stay measured."""
@@ -140,7 +161,7 @@ class Batch:
     def pool(self, coefficients: Tensor, per_output: Tensor) -> Tensor:
         """Σ_cell coefficients[row, cell] * per_output[chain, output of the cell, :], flipped."""
         if self.index is None:
-            return affine(coefficients.T[None, :, None], per_output)
+            return affine(flipped(coefficients), per_output)
         return flip(coefficients.unsqueeze(1) @ self.per_cell(per_output))
 
     def pick(self, located: Tensor) -> Tensor:
@@ -153,5 +174,8 @@ class Batch:
 
 
 def _rows(table: Tensor, rows: Tensor | slice) -> Tensor:
-    """Some rows of ``table[row, n]``, in its own layout."""
+    """Some rows of ``table[row, n]`` or ``table[chain, row, n]``, in its own layout."""
+    if table.dim() == 3:
+        assert isinstance(rows, Tensor)
+        return table.mT.gather(2, rows.unsqueeze(1).expand(-1, table.shape[2], -1)).mT
     return table[rows] if table.stride(0) > 1 else table.T[:, rows].T

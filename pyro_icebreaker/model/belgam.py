@@ -14,7 +14,7 @@ from pyro_icebreaker.model.batch import Batch
 from pyro_icebreaker.model.bends import Bent, Lines
 from pyro_icebreaker.model.blueprint import Blueprint
 from pyro_icebreaker.model.cells import Cells
-from pyro_icebreaker.model.decoders import Custom, Decoder, Mlp, Residual
+from pyro_icebreaker.model.decoders import Custom, Decoder, Layout, Mlp, Residual
 from pyro_icebreaker.model.distributions import Noise, StandardNormal
 from pyro_icebreaker.model.gaps import Gaps, Slots
 from pyro_icebreaker.model.groups import GroupFactors
@@ -206,7 +206,7 @@ class Belgam:
         """The normal numbers that a particle takes: for ``z``, the levels and the other gaps."""
         if batch.sources is None or not batch.sources.has_gaps:
             return self.latent_dim
-        return self.latent_dim + len(self.codec.categoricals) + batch.sources.gaps.shape[1]
+        return self.latent_dim + len(self.codec.categoricals) + batch.sources.num_gaps
 
     def open_latents(self, batch: Batch) -> Tensor | None:
         """``[row, latent]``: false where ``z`` stands for a group's effect that is known."""
@@ -226,6 +226,13 @@ class Belgam:
     def globals(self) -> GlobalSites:
         """The sites of :meth:`sample_globals`, as the one vector that the kernel moves."""
         return GlobalSites(self.sample_globals, self.config.device)
+
+    def layout(self, site: str) -> Layout:
+        """The tensors that one of those sites holds."""
+        if site == "bends":
+            return Layout([(self.codec.num_outputs, 1 + self.codec.bends.size)])
+        packed = {"weights": self.decoder.layout, "slopes": self.links.layout}
+        return packed.get(site) or Layout([(self.globals.sizes[site],)])
 
     def plates(self, batch: Batch, num_chains: int, num_particles: int) -> list[pyro.plate]:
         device = self.config.device

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from pyro_icebreaker.model.batch import Batch
 from pyro_icebreaker.model.likelihoods.base import Segments
+from pyro_icebreaker.model.strides import flipped, look_up
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,10 @@ class Lines:
     slope: Tensor
 
     def on(self, segments: Tensor) -> tuple[Tensor, Tensor]:
-        """The intercepts and slopes of ``segments[...]``, which count through all outputs, each
-        as ``[chain, ...]``."""
-        index = segments.flatten().expand(len(self.slope), -1)
-        intercept, slope = (
-            table.flatten(1).gather(1, index).view(len(table), *segments.shape)
-            for table in (self.intercept, self.slope)
-        )
-        return intercept, slope
+        """The intercepts and slopes of ``segments[chain or 1, ...]``, which count through all
+        outputs, each as ``[chain, ...]``."""
+        intercepts, slopes = self.intercept.flatten(1), self.slope.flatten(1)
+        return look_up(intercepts, segments), look_up(slopes, segments)
 
     def __call__(self, x: Tensor) -> Tensor:
         """The images of ``x[chain or 1, ..., output]``, as ``[chain, ..., output]``."""
@@ -69,17 +66,17 @@ class Bent:
 
     @classmethod
     def of(cls, batch: Batch, bend: Lines | None) -> "Bent":
-        lower, width = batch.lower.T[None, :, None], batch.width.T[None, :, None]
+        lower, width = flipped(batch.lower), flipped(batch.width)
         if bend is None:
             return cls(lower, width, torch.zeros_like(lower))
-        top_segment = batch.top_segment.T[:, None] if batch.has_intervals else None
-        return cls.under(bend, lower, width, batch.segment.T[:, None], top_segment)
+        top_segment = flipped(batch.top_segment) if batch.has_intervals else None
+        return cls.under(bend, lower, width, flipped(batch.segment), top_segment)
 
     @classmethod
     def under(
         cls, bend: Lines, lower: Tensor, width: Tensor, segment: Tensor, top_segment: Tensor | None
     ) -> "Bent":
-        """Any intervals, given the segments of their ends."""
+        """Any intervals, given the segments of their ends, all ``[chain or 1, ...]``."""
         intercept, slope = bend.on(segment)
         bent_lower, log_slope = torch.addcmul(intercept, slope, lower), slope.log()
         if top_segment is None:
@@ -96,25 +93,27 @@ class Bent:
 class Bends:
     """All outputs' :class:`Segments` as tensors. Outputs with fewer knots repeat their last."""
 
+    PER_TABLE = {
+        "constant": ("unit_doubt", "_runs", "_masses", "_mean", "_variance"),
+        "edge": ("knots", "heights", "slopes", "_basis", "_left"),
+    }
+
     def __init__(self, segments: Sequence[Segments], device: str) -> None:
         num_knots = max(len(each.knots) for each in segments)
-        self.num_segments = num_knots + 1
-        self.size = max(len(each.bends) for each in segments)  # coefficients an output
+        size = max(len(each.bends) for each in segments)
         doubts = [[each.unit_doubt] for each in segments]
         self.unit_doubt = torch.tensor(doubts, dtype=torch.float32, device=device)
-        self.is_fixed = not self.size and not self.unit_doubt.any()
+        self.is_fixed = not size and not self.unit_doubt.any()
 
         def tensor(arrays: list[np.ndarray], length: int) -> Tensor:
             padded = [a[..., np.minimum(np.arange(length), a.shape[-1] - 1)] for a in arrays]
             return torch.tensor(np.array(padded), dtype=torch.float32, device=device)
 
         self.knots = tensor([each.knots for each in segments], num_knots)  # [output, knot]
-        self.heights = tensor([each.heights for each in segments], self.num_segments)
-        self.slopes = tensor([each.slopes for each in segments], self.num_segments)
-        basis = [
-            np.pad(each.bends, ((0, self.size - len(each.bends)), (0, 0))) for each in segments
-        ]
-        self._basis = tensor(basis, self.num_segments)  # [output, bend, segment]
+        self.heights = tensor([each.heights for each in segments], num_knots + 1)
+        self.slopes = tensor([each.slopes for each in segments], num_knots + 1)
+        basis = [np.pad(each.bends, ((0, size - len(each.bends)), (0, 0))) for each in segments]
+        self._basis = tensor(basis, num_knots + 1)  # [output, bend, segment]
         self._runs = self.knots.diff(prepend=self.knots[:, :1])
         self._left = torch.cat([self.knots[:, :1], self.knots], 1)  # a point of each segment
         # Each knot stands for the normal mass around it.
@@ -124,6 +123,15 @@ class Bends:
         self._mean, self._variance = self._moments(self.knots)
         self._knots = knots
 
+    @property
+    def num_segments(self) -> int:
+        return self.slopes.shape[-1]
+
+    @property
+    def size(self) -> int:
+        """The coefficients of an output's shape."""
+        return self._basis.shape[-2]
+
     def segments(self, output: int | np.integer, latents: np.ndarray) -> np.ndarray:
         """Which segments hold one output's ``latents``, counting through all outputs."""
         own = np.searchsorted(self._knots[output], latents, side="right")
@@ -131,7 +139,7 @@ class Bends:
 
     def straight(self, num_chains: int) -> Lines:
         slope = torch.ones_like(self.slopes).expand(num_chains, -1, -1)
-        return Lines(self.knots[None], torch.zeros_like(slope), slope)
+        return self._lines(torch.zeros_like(slope), slope)
 
     def __call__(self, coefficients: Tensor, log_unit: Tensor) -> Lines:
         """From the latent scale to each chain's, for ``coefficients[chain, output, bend]`` and
@@ -142,7 +150,10 @@ class Bends:
         stretch = (self._variance / variance).sqrt() * log_unit.exp()
         images, slope = torch.addcmul(self._mean, images - mean, stretch), slope * stretch
         at_left = torch.cat([images[..., :1], images], -1)
-        return Lines(self.knots[None], torch.addcmul(at_left, slope, self._left, value=-1), slope)
+        return self._lines(torch.addcmul(at_left, slope, self._left, value=-1), slope)
+
+    def _lines(self, intercept: Tensor, slope: Tensor) -> Lines:
+        return Lines(self.knots.view(-1, *self.knots.shape[-2:]), intercept, slope)
 
     def _moments(self, images: Tensor) -> tuple[Tensor, Tensor]:
         mean = (self._masses * images).sum(-1, keepdim=True)

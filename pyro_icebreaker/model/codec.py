@@ -67,6 +67,8 @@ class Codec:
     The decoder's outputs are the scalar columns, then the levels of the categorical ones.
     """
 
+    PER_TABLE = {"constant": ("level_offsets",)}
+
     def __init__(
         self,
         likelihoods: Sequence[Likelihood],
@@ -120,7 +122,7 @@ class Codec:
 
     def categories(self, located: Tensor, scale: Tensor) -> Categories:
         """All categorical columns, from their flipped outputs."""
-        logits = (located + self.level_offsets[:, None, None]) * (LOGISTIC_SD / scale)
+        logits = (located + self.level_offsets[..., None, None]) * (LOGISTIC_SD / scale)
         return Categories(flip(logits), self.membership)
 
     def tensor(self, array: np.ndarray) -> Tensor:

@@ -13,7 +13,7 @@ from pyro_icebreaker.model.distributions import Categories, FullyBatched, Noise
 from pyro_icebreaker.model.inputs import Drawn, Inputs
 from pyro_icebreaker.model.likelihoods import FAR
 from pyro_icebreaker.model.sites import unheard
-from pyro_icebreaker.model.strides import flip, pick
+from pyro_icebreaker.model.strides import flip, flipped, look_up, pick
 
 
 class Slots:
@@ -22,18 +22,17 @@ class Slots:
     def __init__(
         self, inputs: Inputs, sources: Sources, noise: Noise, scale: Tensor, bend: Lines
     ) -> None:
-        self.codec, self.sources, self.noise, gaps = inputs.codec, sources, noise, sources.gaps.T
-        self.outputs = inputs.outputs[gaps]  # [gap, row]
-        self.is_used, self.side = (gaps >= 0).unsqueeze(1).float(), sources.side.T.unsqueeze(1)
-        self.anchor = inputs.anchor[gaps].unsqueeze(1)
-        self.scale = scale.gather(1, self.outputs.flatten().expand(len(scale), -1))
-        self.scale = self.scale.view(len(scale), len(gaps), 1, gaps.shape[1])
+        self.codec, self.sources, self.noise = inputs.codec, sources, noise
+        self.outputs = look_up(inputs.outputs, sources.gap_inputs)
+        self.is_used, self.side = sources.is_gap, flipped(sources.side)
+        self.anchor = look_up(inputs.anchor, sources.gap_inputs)
+        self.scale = look_up(scale, self.outputs)
         self.has_levels = bool(sources.level_gaps.any())
         self._level_scale = scale[:, len(self.codec.scalars) :, None, None]
         self.limit = None
         if self.side.any():
-            intercept, slope = bend.on(sources.limit_segment.T)
-            self.limit = torch.addcmul(intercept, slope, sources.limit.T).unsqueeze(2)
+            intercept, slope = bend.on(flipped(sources.limit_segment))
+            self.limit = torch.addcmul(intercept, slope, flipped(sources.limit))
 
     def pick(self, located: Tensor) -> Tensor:
         """The gaps' own among all outputs."""
@@ -44,7 +43,7 @@ class Slots:
 
     def log_levels(self, categories: Categories, levels: Tensor) -> Tensor:
         """``[chain, 1, particle, row]``."""
-        each = flip(categories.log_prob(flip(levels))) * self.sources.level_gaps.T.unsqueeze(1)
+        each = flip(categories.log_prob(flip(levels))) * flipped(self.sources.level_gaps)
         return each.sum(1, keepdim=True)
 
     def confined(self, noise: Tensor, centre: Tensor, scale: Tensor) -> tuple[Tensor, Tensor]:
@@ -72,7 +71,7 @@ class Gaps(FullyBatched):
     def __init__(self, slots: Slots, locate: Callable[[Drawn], Tensor], plates: torch.Size) -> None:
         self.slots, self._locate = slots, locate
         self._seen: tuple[Tensor, Drawn, Tensor] | None = None
-        size = len(slots.outputs) + slots.has_levels * len(slots.codec.categoricals)
+        size = slots.sources.num_gaps + slots.has_levels * len(slots.codec.categoricals)
         super().__init__(torch.Size((*plates, 1)), torch.Size([size]), validate_args=False)
 
     def given(self, value: Tensor) -> tuple[Drawn, Tensor]:
@@ -86,7 +85,7 @@ class Gaps(FullyBatched):
     def sample(self, sample_shape: Any = ()) -> Tensor:
         if sample_shape:
             return torch.stack([self.sample(sample_shape[1:]) for _ in range(sample_shape[0])])
-        slots, count = self.slots, len(self.slots.outputs)
+        slots, count = self.slots, self.slots.sources.num_gaps
         uniform = torch.rand(self.shape(), dtype=torch.float32, device=slots.scale.device)
         shares = flip(uniform.flatten(0, -5).squeeze(-2)).clamp_min(1e-7)
         noise, drawn = slots.noise.icdf(shares[:, :count]), Drawn.unpack(0 * uniform, slots.sources)

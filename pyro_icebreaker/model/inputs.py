@@ -15,7 +15,7 @@ from pyro_icebreaker.model.gaussians import Gaussians
 from pyro_icebreaker.model.likelihoods import FAR
 from pyro_icebreaker.model.links import Wiring
 from pyro_icebreaker.model.sites import once
-from pyro_icebreaker.model.strides import affine, flip, pick, rows_last
+from pyro_icebreaker.model.strides import affine, flip, flipped, look_up, pick, rows_last
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Drawn:
         """From the site's value."""
 
         def unpacked() -> Drawn:
-            both, count = flip(value.flatten(0, -5).squeeze(-2)), sources.gaps.shape[1]
+            both, count = flip(value.flatten(0, -5).squeeze(-2)), sources.num_gaps
             return cls(
                 both[:, :count], both[:, count:].detach().long() if both.shape[1] > count else None
             )
@@ -51,6 +51,15 @@ class Inputs:
     """Codes the outputs that ``wiring`` lists. A number is seen as its latent value on the
     chain's own scale, and a level as a fixed score."""
 
+    PER_TABLE = {
+        "constant": (
+            *("outputs", "gain", "slack", "anchor", "_precision", "_is_stepped", "_rims"),
+            *("_level_inputs", "_level_owners", "_level_codes", "_level_scores"),
+        ),
+        "edge": ("_heights", "_slopes"),
+        "most": ("_num_steps", "_has_rims"),
+    }
+
     def __init__(self, codec: Codec, wiring: Wiring) -> None:
         self.codec, self.wiring, tensor = codec, wiring, codec.tensor
         self.outputs = tensor(wiring.inputs)
@@ -60,8 +69,8 @@ class Inputs:
         # [input, segment]
         self._heights = (codec.bends.heights[self.outputs] - centre) / spread
         self._slopes = codec.bends.slopes[self.outputs] / spread
-        # An input that is its own latent value, all along.
-        self.is_plain = ((self._heights == 0) & (self._slopes == 1)).all(1)
+        # An input that is not its own latent value all along.
+        self._is_stepped = ((self._heights != 0) | (self._slopes != 1)).any(1)
         self.gain, self.slack = tensor(wiring.gain)[:, None], tensor(wiring.slack)[:, None]
         self._precision = tensor(np.linalg.inv(wiring.covariance))
         self.anchor = tensor(wiring.anchor)
@@ -70,13 +79,18 @@ class Inputs:
         changes = (self._heights.diff() != 0) | (self._slopes.diff() != 0)
         changed = changes[tensor(~self.is_level)].any(0).nonzero()
         self._num_steps = int(changed[-1]) + 1 if len(changed) else 0
-        rims = np.array([codec.likelihoods[at].latent_rims for at in self.columns]).T
-        self._rims = tensor(rims.clip(-FAR, FAR)) if np.isfinite(rims).any() else None
-        self._level_inputs = tensor(np.flatnonzero(self.is_level))
-        owners = self.columns[self.is_level]
-        self._level_owners = tensor(codec.categoricals.searchsorted(owners))
-        firsts = [codec.outputs(column)[0] for column in owners]
-        self._level_codes = tensor(wiring.inputs[self.is_level] - np.array(firsts, dtype=int))
+        rims = np.tile([-np.inf, np.inf], (codec.num_outputs, 1))
+        for output, column in zip(wiring.inputs, self.columns, strict=True):
+            rims[output] = codec.likelihoods[column].latent_rims
+        self._has_rims = bool(np.isfinite(rims).any())
+        self._rims = tensor(rims.T.clip(-FAR, FAR))  # [end, output]
+        # Of the inputs that are one level of a categorical column, each as a single row:
+        levels = np.flatnonzero(self.is_level)
+        firsts = np.array([codec.outputs(column)[0] for column in self.columns[levels]], dtype=int)
+        self._level_inputs = tensor(levels[None])
+        self._level_owners = tensor(codec.categoricals.searchsorted(self.columns[levels])[None])
+        self._level_codes = tensor((wiring.inputs[levels] - firsts)[None])
+        self._level_scores = self._heights[levels][:, [0, -1]].T  # [not chosen or chosen, input]
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -132,49 +146,57 @@ class Inputs:
 
     def measured(self, sources: Sources, bend: Lines) -> Tensor:
         """``[chain, input, 1, row]``, with 0 in the gaps."""
-        intercept, slope = bend.on(sources.segment.T)
-        own, known = sources.segment.T % self.codec.bends.num_segments, sources.known.T
-        heights, slopes = (each.gather(1, own) * known for each in (self._heights, self._slopes))
-        bent = torch.addcmul(intercept, slope, sources.latent.T)
-        return torch.addcmul(heights, slopes, bent).unsqueeze(2)
+        intercept, slope = bend.on(flipped(sources.segment))
+        own, known = sources.segment.mT % self._heights.shape[-1], sources.known.mT
+        heights, slopes = (each.gather(-1, own) * known for each in (self._heights, self._slopes))
+        bent = torch.addcmul(intercept, slope, flipped(sources.latent))
+        return torch.addcmul(heights.unsqueeze(-2), slopes.unsqueeze(-2), bent)
 
     def guessed(self, measured: Tensor, sources: Sources) -> tuple[Tensor, Tensor]:
         """The inputs with a first guess in their gaps, by the inputs' rough covariance, and that
-        guess's variance, ``[1, input, 1, row]``."""
-        gaps, is_used = sources.gaps.T.clamp_min(0), (sources.gaps.T >= 0).float()
-        among = self._precision[gaps.unsqueeze(1), gaps] * is_used * is_used.unsqueeze(1)
-        among.diagonal().add_(1 - is_used.T)
-        pull = pick(affine(measured, -self._precision.expand(len(measured), -1, -1)), gaps)
-        # One factorisation serves all chains, which take the place of its particles.
-        gaussians = Gaussians(among[None].double(), (pull * is_used.unsqueeze(1)).transpose(0, 2))
-        index, variance = (
-            gaps[None, :, None],
-            (gaussians.root.square().sum(1) * is_used).unsqueeze(2),
-        )
-        guess = gaussians.mean.transpose(0, 2)
-        doubt = torch.zeros_like(measured[:1]).scatter_add_(1, index, variance)
-        return measured.scatter_add(1, index.expand_as(guess), guess), doubt
+        guess's variance, ``[chain or 1, input, 1, row]``."""
+        gaps, is_gap = sources.gap_inputs, sources.is_gap
+        pairs = gaps * measured.shape[1] + gaps.transpose(1, 2)
+        among = look_up(self._precision.flatten(-2), pairs) * is_gap * is_gap.transpose(1, 2)
+        among.diagonal(0, 1, 2).add_(1 - is_gap.squeeze(2).mT)
+        pull = pick(affine(measured, -self._precision.expand(len(measured), -1, -1)), gaps) * is_gap
+        # Chains that share a table share a factorisation, and take the place of its particles.
+        swapped = (0, 2) if len(among) == 1 else (0, 0)
+        gaussians = Gaussians(among.double(), pull.transpose(*swapped))
+        guess = gaussians.mean.transpose(*swapped)
+        variance = gaussians.root.square().sum(1).unsqueeze(2) * is_gap
+        doubt = torch.zeros_like(measured[: len(gaps)]).scatter_add_(1, gaps, variance)
+        return measured.scatter_add(1, gaps.expand_as(guess), guess), doubt
 
     def filled(self, measured: Tensor, sources: Sources, bend: Lines, drawn: Drawn) -> Tensor:
         """``[chain, input, particle, row]``."""
-        gaps, values = sources.gaps.T.clamp_min(0), drawn.latents
-        if self._rims is not None:
-            ends = bend.only(self.outputs)(self._rims[None])  # [chain, end, input]
-            values = values.clamp(*ends[:, :, gaps].unsqueeze(3).unbind(1))
-        if self._num_steps and not self.is_plain[gaps].all():
-            with torch.no_grad():
-                knots = bend.knot_images[:, self.outputs, : self._num_steps]
-                at = (gaps * self._heights.shape[1]).unsqueeze(1).expand_as(values).clone()
-                for knot in knots.unbind(-1):
-                    at += values >= knot[:, gaps].unsqueeze(2)
-            values = torch.addcmul(self._heights.take(at), self._slopes.take(at), values)
-        values = values * (sources.gaps.T >= 0).unsqueeze(1)  # [chain, gap, particle, row]
+        values = self._seen(drawn.latents, sources.gap_inputs, bend) * sources.is_gap
         inputs = measured.expand(-1, -1, values.shape[2], -1)
-        inputs = inputs.scatter_add(1, gaps.unsqueeze(1).expand_as(values), values)
+        inputs = inputs.scatter_add(1, sources.gap_inputs.expand_as(values), values)
         if drawn.levels is not None:
-            at, owners = self._level_inputs, self._level_owners
-            low, high = self._heights[at, :1, None], self._heights[at, -1:, None]
-            is_chosen = drawn.levels[:, owners] == self._level_codes[:, None, None]
-            scores = torch.lerp(low, high, is_chosen.to(low)) * sources.level_gaps.T[owners, None]
-            inputs = inputs.index_add_(1, at, scores)
+            scores = self._scores(drawn.levels, flipped(sources.level_gaps))
+            inputs = inputs.scatter_add_(1, flipped(self._level_inputs).expand_as(scores), scores)
         return inputs
+
+    def _seen(self, latents: Tensor, gaps: Tensor, bend: Lines) -> Tensor:
+        """What later cells see of the ``latents[chain, gap, particle, row]`` of some inputs."""
+        outputs = look_up(self.outputs, gaps)
+        if self._has_rims:
+            ends = bend(self._rims.view(-1, *self._rims.shape[-2:])).mT.unsqueeze(-1)
+            latents = latents.clamp(*pick(ends, outputs).chunk(2, 2))
+        if not self._num_steps or not look_up(self._is_stepped, gaps).any():
+            return latents
+        with torch.no_grad():
+            knots = pick(bend.knot_images[..., : self._num_steps, None], outputs)
+            at = (gaps * self._heights.shape[-1]).expand_as(latents).clone()
+            for knot in knots.split(1, 2):
+                at += latents >= knot
+        heights, slopes = (look_up(each.flatten(-2), at) for each in (self._heights, self._slopes))
+        return torch.addcmul(heights, slopes, latents)
+
+    def _scores(self, levels: Tensor, is_gap: Tensor) -> Tensor:
+        """From the categorical columns' drawn ``levels`` to their inputs, all flipped."""
+        owners = flipped(self._level_owners).expand(-1, -1, -1, levels.shape[3])
+        low, high = flipped(self._level_scores).chunk(2, 3)
+        is_chosen = pick(levels, owners) == flipped(self._level_codes)
+        return torch.lerp(low, high, is_chosen.to(low)) * pick(is_gap, owners)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -124,6 +125,11 @@ class Links:
     their prior.
     """
 
+    PER_TABLE = {
+        "constant": ("_linear_sd", "_inner_sd", "_outer_sd", "_covariance", "_mixing"),
+        "most": ("_has_contrasts",),
+    }
+
     def __init__(
         self, wiring: Wiring, is_target: np.ndarray, spreads: Spreads, device: str
     ) -> None:
@@ -159,8 +165,12 @@ class Links:
         )
         self._covariance = tensor(wiring.covariance)
         self._mixing = tensor(np.hstack([np.eye(num_inputs), wiring.contrasts]))
-        sources, units, outputs = len(parts), len(wiring.unit_ranks), len(wiring.ranks)
-        self.layout = Layout(
+        self._has_contrasts = num_contrasts > 0
+
+    @cached_property
+    def layout(self) -> Layout:
+        sources, (units, outputs) = self._mixing.shape[-1], self._outer_sd.shape[-2:]
+        return Layout(
             [
                 (sources, outputs),
                 (sources, units),
@@ -179,7 +189,7 @@ class Links:
         shares = multiplier(spreads.link_log_own * own + spreads.link_log_shared * shared)
         linear = heavy(linear, spreads.link_tail) * (self._linear_sd * shares[:, :1])
         inner = inner * (self._inner_sd * relevance)
-        if self._mixing.shape[0] < self._mixing.shape[1]:
+        if self._has_contrasts:
             linear, inner = self._mixing @ linear, self._mixing @ inner
         outer = heavy(outer, self._outer_tail) * (self._outer_sd * (self._kinds.T @ shares[:, 1:]))
         return self._centred(linear, inner, offset * self._offset_sd, outer)

@@ -32,7 +32,7 @@ class Observer:
             self._categories(batch, self.codec.categories(*levels[:2]))
         if sizes[0]:
             located, scale, lower, width, log_slope = map(flip, parts)
-            mask = batch.mask[:, None, : sizes[0]]
+            mask = batch.mask[..., None, : sizes[0]]
             for place, output in enumerate(self.codec.own_outputs.tolist()):
                 at, value = slice(output, output + 1), batch.own[:, place, None, None]
                 self._own(output, located[..., at], scale[..., at], value, mask[..., at])
@@ -42,7 +42,7 @@ class Observer:
                 pyro.sample("cells", cells.mask(mask), obs=lower)
 
     def _categories(self, batch: Batch, levels: Categories) -> None:
-        level = batch.level.unsqueeze(1)
+        level = batch.level.unsqueeze(-2)
         with plate("categorical_columns", level.shape[-1], -1, self.codec.device):
             pyro.sample("categories", levels.mask(level >= 0), obs=level.clamp_min(0))
 

@@ -21,7 +21,7 @@ from pyro_icebreaker.model.inputs import Drawn
 from pyro_icebreaker.model.links import LinkWeights
 from pyro_icebreaker.model.proposal import balanced_noise
 from pyro_icebreaker.model.sites import Sites, once
-from pyro_icebreaker.model.strides import affine, flip, pick
+from pyro_icebreaker.model.strides import affine, flip, flipped, look_up, pick
 
 RESIDUAL_SHARE = 0.8  # Of what the linearised decoder misses, counted as noise in a factor.
 # Intervals that agree say less than their Gaussian stand-ins, so the guide proposes wider.
@@ -54,7 +54,7 @@ class Pooled:
         self._bent = belgam.bent(sites, batch)
         if batch.has_gaps:
             self._slots, measured = belgam.slots(sites, batch), belgam.with_inputs(sites, batch)
-            self.num_gaps, links = len(self._slots.outputs), belgam.link_weights(sites)
+            self.num_gaps, links = self._slots.sources.num_gaps, belgam.link_weights(sites)
             with torch.no_grad():
                 self.gaussians = self._of_gaps_and_z(measured, links)
         else:
@@ -80,8 +80,8 @@ class Pooled:
                 torch.cat([weight, slots.scale**-2], 1),
             )
         # Rows that have a place for every output can share their slopes.
-        index, gaps = slots.outputs.unsqueeze(1), drawn.latents * slots.is_used
-        is_gap = torch.zeros_like(weight[0]).scatter_add_(0, index, slots.is_used)
+        index, gaps = slots.outputs, drawn.latents * slots.is_used
+        is_gap = torch.zeros_like(weight[: len(index)]).scatter_add_(1, index, slots.is_used)
         value = (value * (1 - is_gap)).expand_as(offset).scatter_add(1, index.expand_as(gaps), gaps)
         weight = torch.lerp(weight, self._variance.reciprocal(), is_gap)
         return _gaussians(self._slope_of_cells(), value - offset, weight)
@@ -112,10 +112,10 @@ class Pooled:
         offset = self._shifted(self.belgam.shift(self.sites, replace(measured, inputs=flip(guess))))
         moves, steepness = links.averaged(guess, doubt)
         offset, slope = offset + moves, self._slopes_of_unknowns(links, steepness)
-        gain = self.belgam.inputs.gain[slots.sources.gaps.T].mT.clamp_min(1e-3)
-        at_guess = flip(pick(guess, slots.sources.gaps.T.clamp_min(0)) / gain).contiguous()
+        gain = look_up(self.belgam.inputs.gain.squeeze(-1), slots.sources.gap_inputs)
+        at_guess = flip(pick(guess, slots.sources.gap_inputs) / gain.clamp_min(1e-3)).contiguous()
         offset = offset - flip(at_guess @ slope[:, :, : self.num_gaps]).contiguous()
-        own = slope.gather(-1, slots.outputs.T.unsqueeze(1).expand(*slope.shape[:-1], -1))
+        own = slope.gather(-1, flip(slots.outputs).expand(*slope.shape[:-1], -1))
         identity = torch.eye(own.shape[2], self.num_gaps, dtype=own.dtype, device=own.device)
         self.gap_slope = own.mul_(flip(slots.is_used)).sub_(identity)
         self.gap_target = (slots.anchor - slots.pick(offset)) * slots.is_used
@@ -137,11 +137,13 @@ class Pooled:
         both = torch.nn.functional.pad(
             torch.cat([links.linear, links.inner], 2) * gain, (0, 0, 0, 1)
         )
-        both = both.index_select(1, (gaps % both.shape[1]).flatten()).unflatten(1, gaps.shape)
+        starts = torch.arange(len(both), device=both.device)[:, None, None] * both.shape[1]
+        at = starts + gaps % both.shape[1]  # [chain, row, gap], counting through all chains
+        both = both.flatten(0, 1).index_select(0, at.flatten()).unflatten(0, at.shape)
         linear, inner = both.split([links.linear.shape[2], links.inner.shape[2]], -1)
         inner = inner * steepness.contiguous().unsqueeze(2)
         of_gaps = (inner.flatten(1, 2) @ links.outer).view(linear.shape).add_(linear)
-        of_z = self._slope.unsqueeze(1).expand(-1, len(gaps), -1, -1)
+        of_z = self._slope.unsqueeze(1).expand(-1, len(self.batch), -1, -1)
         if (is_open := self.belgam.open_latents(self.batch)) is not None:
             of_z = of_z * is_open.unsqueeze(-1)
         return torch.cat([of_gaps, of_z], 2)
@@ -151,10 +153,11 @@ class Pooled:
         inputs, curves = self.belgam.inputs, slice(links.num_curves)
         through_units = links.inner.square() @ links.outer.square()
         curvature = links.inner[..., curves].square() @ links.outer[:, curves]
-        hidden = inputs.slack + inputs.gain.square() * self._missed[:, inputs.outputs, 0]
+        missed = look_up(self._missed.flatten(1), torch.atleast_2d(inputs.outputs))
+        hidden = inputs.slack + inputs.gain.square() * missed.unsqueeze(-1)
         of_levels = (links.linear.square() + OF_LEVELS * through_units) * hidden
         per_gap = torch.cat([of_levels, TURNING * through_units, curvature.square() * CURVING], 1)
-        is_gap = 1 - self._slots.sources.known.T[None, :, None]
+        is_gap = 1 - flipped(self._slots.sources.known)
         return affine(torch.cat([is_gap, doubt, doubt.square()], 1), per_gap)
 
     @torch.no_grad()
@@ -171,7 +174,7 @@ class Pooled:
 
     def _points(self, variance: Tensor) -> tuple[Tensor, Tensor]:
         """Each measurement as a noisy point: its value, and the precision of its factor."""
-        value, mask = self._bent.lower, self.batch.mask.T.unsqueeze(1).float()
+        value, mask = self._bent.lower, flipped(self.batch.mask).float()
         if not self._stand_ins:
             return value, mask / variance
         along, change, slack = self._stand_ins

@@ -1,7 +1,7 @@
 """Running the chains until they agree, on quantities that mean the same in all of them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -140,23 +140,30 @@ def _nothing(predictor: Predictor) -> Predicted:
 
 
 def run_until_mixed(
-    chains: Chains, judge: Callable[[Draws], Mixing | None], most_steps: int
-) -> tuple[Draws, Mixing | None]:
-    """Run the configured steps, and then go on for as long as the chains disagree, to at most
-    ``most_steps``. The burn-in stays the same share of the run."""
-    burn_in, steps = chains.config.burn_in, schedule(chains.config, chains.num_rows)
+    chains: Chains, judge: Callable[[int, Draws], Mixing | None], most_steps: int
+) -> Iterator[tuple[int, Draws, Mixing | None]]:
+    """Run the configured steps, and then go on for as long as a problem's chains disagree, to at
+    most ``most_steps``. The burn-in stays the same share of the run. Each problem's position comes
+    with its draws as soon as it is done."""
+    burn_in, steps = chains.config.burn_in, schedule(chains.config, len(chains.problems[0].data))
     with progress(max(most_steps, steps[-1] + 1), "Fitting") as bar:
-        pool, kept = chains.run(steps, bar.update), np.array(steps)
+        pools, kept = dict(enumerate(chains.run(steps, bar.update))), np.array(steps)
         while True:
             settled = np.flatnonzero(kept >= min(burn_in * chains.num_steps, kept[-1]))
             spaced = np.linspace(0, len(settled) - 1, min(len(settled), len(steps)))
             chosen = settled[spaced.astype(int)]
-            draws = pool.only(chosen)
-            mixing = judge(draws)
-            if mixing is None or mixing.r_hat <= LIMIT or chains.num_steps >= most_steps:
-                return draws, mixing
+            for at in chains.running:
+                pools[at] = pools[at].only(chosen)
+                mixing = judge(at, pools[at])
+                if mixing is None or mixing.r_hat <= LIMIT or chains.num_steps >= most_steps:
+                    yield at, pools.pop(at), mixing
+            if not pools:
+                return
+            chains.stop(set(chains.running) - set(pools))
             stop = math.ceil(GROWTH * chains.num_steps)
             stop = most_steps if stop > 0.9 * most_steps else stop
             thinning = max(1, int(stop * (1 - burn_in)) // len(steps))
             more = range(stop - 1, chains.num_steps - 1, -thinning)[::-1]
-            pool, kept = draws.joined(chains.run(more, bar.update)), np.append(kept[chosen], more)
+            later = zip(chains.running, chains.run(more, bar.update), strict=True)
+            pools = {at: pools[at].joined(draws) for at, draws in later}
+            kept = np.append(kept[chosen], more)

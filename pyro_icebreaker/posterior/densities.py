@@ -195,7 +195,9 @@ def _log_probs(
     for output in np.unique(outputs):
         own = outputs == output
         segments[:, own] = codec.bends.segments(output, np.stack([lower, lower + width])[:, own])
-    bent = Bent.under(traces.bend, *map(codec.tensor, (lower, width, *segments)))
+    bent = Bent.under(
+        traces.bend, *(codec.tensor(each[None]) for each in (lower, width, *segments))
+    )
     start, bent_width, log_slope = (each.T.unsqueeze(-1) for each in vars(bent).values())
     return traces.noise.log_prob(start, bent_width, location, scale, log_slope)
 

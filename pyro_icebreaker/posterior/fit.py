@@ -1,6 +1,8 @@
 """From a table to a posterior."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 
 import pandas as pd
@@ -14,8 +16,8 @@ from pyro_icebreaker.model.belgam import Belgam
 from pyro_icebreaker.model.guide import Guide
 from pyro_icebreaker.posterior import sizing
 from pyro_icebreaker.posterior.fitted import Fitted, Rows
-from pyro_icebreaker.posterior.fitting import Parts, fit_cells
-from pyro_icebreaker.posterior.posterior import Posterior
+from pyro_icebreaker.posterior.fitting import Parts, Prepared, prepare, sample, warmed
+from pyro_icebreaker.posterior.posterior import Posterior, fitted_of
 from pyro_icebreaker.tables.groups import group_codes
 from pyro_icebreaker.tables.rules import Rules
 from pyro_icebreaker.tables.schema import SchemaLike
@@ -31,6 +33,7 @@ def fit(
     model: type[Belgam] | None = None,
     guide: type[Guide] | None = None,
     kernel: KernelFactory | None = None,
+    start: Posterior | None = None,
 ) -> Posterior:
     """Sample BELGAM's posterior given the measured cells of a table.
 
@@ -45,9 +48,46 @@ def fit(
         guide: A subclass of :class:`Guide`.
         kernel: A subclass of :class:`SGHMC`, or a function that makes one, such as
             ``functools.partial(ib.SGHMC, step_size=0.2)``.
+        start: A fit to fewer of the table's cells, whose chains go on for ``config.warm_start`` of
+            the usual steps. If its columns or sizes differ, the fit starts afresh.
     """
-    config, parts = Config() if config is None else config, Parts(model, guide)
-    _check_settings(config, seed)
+    planned = plan_fit(table, target, schema, config, seed, start, Parts(model, guide))
+    (posterior,) = fit_together([planned], kernel)
+    if posterior.warnings:
+        notice(" ".join(posterior.warnings))
+    return posterior
+
+
+@dataclass(frozen=True)
+class PlannedFit:
+    """A table that is checked and has its model. ``fitted`` takes the draws, and the warnings."""
+
+    prepared: Prepared
+    fitted: Callable[..., Fitted]
+
+
+def fit_together(
+    fits: Sequence[PlannedFit], kernel: KernelFactory | None = None
+) -> list[Posterior]:
+    """Tables that are alike share one batch of chains."""
+    sampled = sample([each.prepared for each in fits], kernel)
+    return [
+        Posterior(each.fitted(predictor=predictor, warnings=warnings))
+        for each, (predictor, warnings) in zip(fits, sampled, strict=True)
+    ]
+
+
+def plan_fit(
+    table: pd.DataFrame,
+    target: Hashable | Sequence[Hashable] | None,
+    schema: SchemaLike,
+    config: Config | None,
+    seed: int,
+    start: Posterior | None = None,
+    parts: Parts | None = None,
+) -> PlannedFit:
+    config, parts = Config() if config is None else config, parts or Parts()
+    _check_settings(config, seed, start)
     targets = tuple(dict.fromkeys(target)) if isinstance(target, list) else (target,)
     targets = () if target is None else targets
     schema = table_schema(table, schema, target=list(targets) or None)
@@ -63,16 +103,22 @@ def fit(
     cells, row_ids = cells[cells.started], table.index[cells.started]
 
     positions = tuple(map(names.index, targets))
-    predictor, warnings = fit_cells(
-        cells, schema, positions, groups, config, int(seed), parts, kernel
-    )
-    fills = sizing.sizes_for_fills(config, cells.measured)
-    if warnings:
-        notice(" ".join(warnings))
-    return Posterior(Fitted(schema, targets, groups, predictor, cells, row_ids, *fills, warnings))
+    prepared = prepare(cells, schema, positions, groups, config, int(seed), parts)
+    if start is not None:
+        prepared = warmed(prepared, fitted_of(start))
+    draws, particles = sizing.sizes_for_fills(config, cells.measured)
+    known = {
+        "training": cells,
+        "row_ids": row_ids,
+        "fill_draws": draws,
+        "fill_particles": particles,
+    }
+    return PlannedFit(prepared, partial(Fitted, schema, targets, groups, **known))
 
 
-def _check_settings(config: Config, seed: int) -> None:
+def _check_settings(config: Config, seed: int, start: Posterior | None) -> None:
+    if start is not None and not isinstance(start, Posterior):
+        raise IcebreakerError(f"start must be an ib.Posterior, not {type(start).__name__}.")
     if not isinstance(config, Config):
         raise IcebreakerError(f"config must be an ib.Config, not {type(config).__name__}.")
     if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:

@@ -1,7 +1,8 @@
 """From a table's cells to a fitted model: its sizes, its wiring, and then its chains."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,9 @@ import torch
 from pyro_icebreaker.config import Config
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.infer.isolation import isolated, seeded
-from pyro_icebreaker.infer.loop import Chains, KernelFactory, draw_from_prior
+from pyro_icebreaker.infer.loop import Chains, Draws, KernelFactory, draw_from_prior
 from pyro_icebreaker.infer.ordering import wire
+from pyro_icebreaker.infer.start import Problem
 from pyro_icebreaker.infer.survey import survey
 from pyro_icebreaker.model.belgam import Belgam
 from pyro_icebreaker.model.blueprint import Blueprint
@@ -21,11 +23,15 @@ from pyro_icebreaker.model.guide import Guide
 from pyro_icebreaker.model.guides import built_in_guide
 from pyro_icebreaker.model.links import Links, Wiring
 from pyro_icebreaker.model.priors import SPREADS
+from pyro_icebreaker.model.stack import stacking_key
 from pyro_icebreaker.posterior import sizing
-from pyro_icebreaker.posterior.convergence import mixing_of, run_until_mixed
+from pyro_icebreaker.posterior.convergence import Mixing, mixing_of, run_until_mixed
 from pyro_icebreaker.posterior.diagnostics import fit_warnings
+from pyro_icebreaker.posterior.fitted import Fitted
 from pyro_icebreaker.posterior.predictive import Predictor
 from pyro_icebreaker.tables.schema import Schema
+
+Sampled = tuple[Predictor, tuple[str, ...]]  # With the fit's warnings.
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,22 @@ class Parts:
             return belgam, self.guide(*sizes).to(blueprint.config.device, torch.float32)
 
 
-def fit_cells(
+@dataclass(frozen=True)
+class Prepared:
+    """A model whose chains have yet to run. ``training`` has the rows with any cell, and
+    ``most_steps`` is the cap of a run that goes on until it has converged."""
+
+    problem: Problem
+    training: Cells
+    most_steps: int | None
+
+    def predictor(self, draws: Draws) -> Predictor:
+        belgam = self.problem.belgam
+        targets = tuple(belgam.codec.names[at] for at in belgam.blueprint.targets)
+        return Predictor(belgam, self.problem.guide, draws, targets)
+
+
+def prepare(
     training: Cells,
     schema: Schema,
     targets: tuple[int, ...],
@@ -68,9 +89,7 @@ def fit_cells(
     config: Config,
     seed: int,
     parts: Parts,
-    kernel: KernelFactory | None,
-) -> tuple[Predictor, tuple[str, ...]]:
-    """``training`` has the rows with any cell."""
+) -> Prepared:
     names, num_groups = schema.modelled, tuple(map(len, groups.values()))
     cells = _without_repeats(training, schema, groups)
     codec = Codec(learn_likelihoods(cells, [schema[n] for n in names], config.warp), config.device)
@@ -86,18 +105,71 @@ def fit_cells(
     group_size = min(codec.num_outputs, sizing.GROUP_FACTORS)
     blueprint = Blueprint(codec, config, SPREADS, wiring, targets, num_groups, group_size)
     belgam, guide = parts.build(blueprint, seed)
-    predictor_of = partial(Predictor, belgam, guide, targets=tuple(names[at] for at in targets))
-    if not len(cells):
-        if not belgam.globals.has_evidence:
-            return predictor_of(draw_from_prior(belgam, guide, seed)), ()
+    if not len(cells) and belgam.globals.has_evidence:
         cells = training = Cells.empty(1, len(names))  # The model's own statements are data.
     data = replace(codec.encode(cells), sources=belgam.encode(training, every_gap=False).sources)
-    chains = Chains(belgam, guide, data, seed, kernel, found)
-    draws, mixing = run_until_mixed(
-        chains, lambda d: mixing_of(predictor_of(d), training), cap or 0
+    return Prepared(Problem.fresh(belgam, guide, data, seed, found), training, cap)
+
+
+def warmed(fit: Prepared, earlier: Fitted) -> Prepared:
+    """``fit`` from where an earlier one's chains ended, if it had data and a model like this."""
+    belgam, draws, num_cells = (
+        fit.problem.belgam,
+        earlier.predictor.draws,
+        fit.training.measured.sum(),
     )
-    belgam.config = config.replace(num_steps=chains.num_steps)
-    return predictor_of(draws), fit_warnings(predictor_of(draws), training, mixing, cap)
+    problem = fit.problem.after(
+        earlier.predictor.belgam, draws.position[:, -1], draws.encoder[:, -1]
+    )
+    if problem is None or not (len(earlier.training) and num_cells):
+        return fit
+    belgam.config = sizing.warmed(belgam.config, 1 - earlier.training.measured.sum() / num_cells)
+    return replace(fit, problem=problem)
+
+
+def sample(fits: Sequence[Prepared], kernel: KernelFactory | None = None) -> list[Sampled]:
+    """Run all their chains, in as few batches as pays."""
+    done: dict[int, Sampled] = {}
+    for at, fit in enumerate(fits):
+        if not len((problem := fit.problem).data):
+            done[at] = (
+                fit.predictor(draw_from_prior(problem.belgam, problem.guide, problem.seed)),
+                (),
+            )
+    for stack in _stacks({at: fit for at, fit in enumerate(fits) if at not in done}):
+        for place, sampled in _sample_stack([fits[at] for at in stack], kernel):
+            done[stack[place]] = sampled
+    return [done[at] for at in range(len(fits))]
+
+
+def _sample_stack(
+    fits: list[Prepared], kernel: KernelFactory | None
+) -> Iterator[tuple[int, Sampled]]:
+    def judge(at: int, draws: Draws) -> Mixing | None:
+        return mixing_of(fits[at].predictor(draws), fits[at].training)
+
+    chains, cap = Chains([fit.problem for fit in fits], kernel), fits[0].most_steps
+    for at, draws, mixing in run_until_mixed(chains, judge, cap or 0):
+        predictor = fits[at].predictor(draws)
+        predictor.belgam.config = predictor.belgam.config.replace(num_steps=chains.num_steps)
+        yield at, (predictor, fit_warnings(predictor, fits[at].training, mixing, cap))
+
+
+def _stacks(fits: dict[int, Prepared]) -> list[list[int]]:
+    """The fits in sets of one kind and of about one size, the largest of each first."""
+    stacks: list[tuple[Any, list[int]]] = []
+    work = {at: sizing.step_work(fit.problem.belgam, fit.problem.data) for at, fit in fits.items()}
+    for at in sorted(fits, key=work.__getitem__, reverse=True):
+        problem = fits[at].problem
+        key = stacking_key(problem.belgam, problem.guide, problem.data)
+        for other, stack in stacks:
+            is_alike = key is not None and (key, fits[at].most_steps) == other
+            if is_alike and sizing.pays_to_stack(work[at], work[stack[0]], len(stack)):
+                stack.append(at)
+                break
+        else:
+            stacks.append(((key, fits[at].most_steps), [at]))
+    return [stack for _, stack in stacks]
 
 
 def _has_links(config: Config) -> bool:

@@ -25,7 +25,7 @@ from pyro_icebreaker.model.links import Links, LinkWeights, Wiring
 from pyro_icebreaker.model.priors import Spreads
 from pyro_icebreaker.posterior.description import Arrays, Description, Stored
 from pyro_icebreaker.posterior.fitted import Fitted
-from pyro_icebreaker.posterior.fitting import fit_cells
+from pyro_icebreaker.posterior.fitting import prepare, sample
 from pyro_icebreaker.posterior.predictive import NUM_PARTICLES
 
 # Only units: they have to let any old weight and noise scale through.
@@ -108,7 +108,7 @@ def _fitted_again(stored: Stored) -> Fitted:
         replace(c, likelihood=own.get(c.name)) for c in stored.schema.values()
     )
     arguments = stored.training, schema, stored.targets, stored.groups, config
-    predictor, warnings = fit_cells(*arguments, 0, stored.code.parts, None)
+    ((predictor, warnings),) = sample([prepare(*arguments, 0, stored.code.parts)])
     return replace(
         stored.fitted(predictor.belgam, predictor.guide, predictor.draws), warnings=warnings
     )

@@ -5,6 +5,8 @@ import math
 import numpy as np
 
 from pyro_icebreaker.config import Config
+from pyro_icebreaker.model.batch import Batch
+from pyro_icebreaker.model.belgam import Belgam
 
 FIRST_STEPS, MOST_STEPS = 200, 800  # Before the first look at the chains, and in all.
 FEW_PARTICLES, PARTICLES = 4, 16
@@ -16,6 +18,9 @@ LEAST_FACTORS, SPARE_FACTORS = 8, 2  # The prior shrinks those that the data do 
 GROUP_FACTORS = 10
 LINK_UNITS, MLP_UNITS = 32, 24
 ROWS_PER_GROUP = 8  # A minibatch holds this many of a group's rows, or else all of them.
+# Entries of [chain, row, particle, output] that take as long as a step's own overhead, and the
+# multiple of that from which a stack's tensors outgrow a processor's cache.
+OVERHEAD, MOST_STACKED = 50_000, 16
 
 
 def sizes_for_fills(config: Config, measured: np.ndarray) -> tuple[int, int]:
@@ -67,6 +72,31 @@ def sized(
         hidden_sizes=hidden_sizes if config.hidden_sizes is None else config.hidden_sizes,
         link_units=link_units if config.link_units is None else config.link_units,
     )
+
+
+def warmed(config: Config, new_share: float) -> Config:
+    """A sized ``config`` for chains that go on from an earlier fit's. They run at least the share
+    of the steps that the new cells have of all, in doublings, so that like fits still stack."""
+    assert config.num_steps is not None
+    share = config.warm_start or 1.0
+    while share < new_share:
+        share *= 2
+    return config.replace(num_steps=max(1, round(config.num_steps * min(share, 1))))
+
+
+def step_work(belgam: Belgam, data: Batch) -> float:
+    """About a step's arithmetic, as a multiple of the overhead that any step has."""
+    config = belgam.config
+    assert config.batch_size is not None and config.num_particles is not None
+    widths = belgam.codec.num_outputs + belgam.noise_size(data) + sum(config.hidden_sizes or ()) / 8
+    rows = config.num_chains * min(len(data), config.batch_size)
+    return rows * config.num_particles * widths / OVERHEAD
+
+
+def pays_to_stack(work: float, largest: float, count: int) -> bool:
+    """Whether a table joins ``count`` others. It saves its overhead, and is padded to the
+    ``largest``."""
+    return largest - work < 0.5 and (count + 1) * largest <= MOST_STACKED
 
 
 def _is_linear(config: Config) -> bool:

@@ -6,42 +6,47 @@ from typing import Any
 
 from joblib import Parallel, delayed
 
-from pyro_icebreaker.acquire.strategies.strategy import Strategy
 from pyro_icebreaker.errors import IcebreakerError
-from pyro_icebreaker.simulate.run import Run, Setup, run_one
+from pyro_icebreaker.simulate.run import Job, Run, Setup, run_together
 
-Job = tuple[Strategy, int]
+Group = dict[int, Job]  # Jobs that run together, by their positions in the replay.
 
 
 def finished_runs(
-    setup: Setup, jobs: Sequence[Job], n_jobs: int, scheduler: Any, advance: Callable[[int], Any]
-) -> Iterator[tuple[int, Run]]:
-    """Yield each job's position and run as it ends, telling `advance` of the rounds done."""
-    if not jobs:
+    setup: Setup,
+    groups: Sequence[Group],
+    n_jobs: int,
+    scheduler: Any,
+    advance: Callable[[int], Any],
+) -> Iterator[dict[int, Run]]:
+    """Yield each group's runs as it ends, telling `advance` of the rounds done."""
+    if not groups:
         return
     if scheduler is None and n_jobs == 1:
-        for position, (strategy, seed) in enumerate(jobs):
-            yield position, run_one(setup, strategy, seed, lambda: advance(1))
+        for group in groups:
+            yield _run_group(setup, group, lambda: advance(1))
         return
     if scheduler is None:
         parallel = Parallel(n_jobs, return_as="generator_unordered", batch_size=1, max_nbytes=None)
-        runs = parallel(delayed(_numbered)(setup, *numbered) for numbered in enumerate(jobs))
+        runs = parallel(delayed(_run_group)(setup, group) for group in groups)
     else:
-        runs = _on_dask(setup, jobs, scheduler)
+        runs = _on_dask(setup, groups, scheduler)
     for finished in runs:
-        advance(setup.rounds + 1)
+        advance(len(finished) * (setup.rounds + 1))
         yield finished
 
 
-def _numbered(setup: Setup, position: int, job: Job) -> tuple[int, Run]:
-    return position, run_one(setup, *job)
+def _run_group(
+    setup: Setup, group: Group, on_round: Callable[[], Any] = lambda: None
+) -> dict[int, Run]:
+    return dict(zip(group, run_together(setup, list(group.values()), on_round), strict=True))
 
 
 def _identity(setup: Setup) -> Setup:
     return setup
 
 
-def _on_dask(setup: Setup, jobs: Sequence[Job], scheduler: Any) -> Iterator[tuple[int, Run]]:
+def _on_dask(setup: Setup, groups: Sequence[Group], scheduler: Any) -> Iterator[dict[int, Run]]:
     try:
         from distributed import Client, as_completed
     except ImportError as error:
@@ -60,13 +65,13 @@ def _on_dask(setup: Setup, jobs: Sequence[Job], scheduler: Any) -> Iterator[tupl
     with connection as client:
         # Scattered data dies with its worker, whereas a task's result is computed again.
         shared = client.submit(_identity, setup, pure=False)
-        futures = [client.submit(_numbered, shared, *job, pure=False) for job in enumerate(jobs)]
+        futures = [client.submit(_run_group, shared, group, pure=False) for group in groups]
         failed = []
         for future in as_completed(futures, loop=client.loop):
             if future.status in ("error", "cancelled"):
                 failed.append(future)
             else:
                 yield future.result()
-        # Only now, so that one bad run does not cost the others.
+        # Only now, so that one bad group does not cost the others.
         for future in failed:
             yield future.result()

@@ -1,17 +1,22 @@
 """The one driver of all replays: every strategy on every seed, gathered into tables."""
 
+import math
 import os
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from pyro_icebreaker.acquire.strategies.registry import strategy_name
 from pyro_icebreaker.acquire.strategies.strategy import Strategy
 from pyro_icebreaker.progress import progress, quiet
-from pyro_icebreaker.simulate.backends import Job, finished_runs
-from pyro_icebreaker.simulate.run import PARTS, Run, Setup
+from pyro_icebreaker.simulate.backends import Group, finished_runs
+from pyro_icebreaker.simulate.run import PARTS, Job, Run, Setup
 from pyro_icebreaker.simulate.store import RunStore
+
+# Runs that share their chains' batch, and the cells of a table whose fits are too large to gain.
+TOGETHER, LARGE = 10, 100_000
 
 # The columns that each of a result's tables has even when it has no lines.
 _COLUMNS = {
@@ -30,33 +35,39 @@ def run_all(
     n_jobs: int,
     scheduler: Any = None,
     folder: str | os.PathLike[str] | None = None,
+    together: int | None = None,
 ) -> dict[str, pd.DataFrame]:
     """The tables of a result, by name."""
     jobs = [(strategy, seed) for strategy in strategies for seed in seeds]
-    runs = _compute(setup, jobs, n_jobs, scheduler, folder)
+    together = together or (TOGETHER if setup.table.size < LARGE else 1)
+    # Company changes a run's random numbers, so the groups must not depend on the back end.
+    shares = np.array_split(range(len(jobs)), math.ceil(len(jobs) / together))
+    groups = [{position: jobs[position] for position in share.tolist()} for share in shares]
+    runs = _compute(setup, groups, n_jobs, scheduler, folder)
     return {part: _gather(part, setup, jobs, runs) for part in PARTS}
 
 
 def _compute(
     setup: Setup,
-    jobs: list[Job],
+    groups: list[Group],
     n_jobs: int,
     scheduler: Any,
     folder: str | os.PathLike[str] | None,
 ) -> dict[int, Run]:
     """Each job's run by its position: from the folder if it is there, else computed and kept."""
     store = None if folder is None else RunStore(folder, setup)
-    paths = [store.path(*job) for job in jobs] if store else []
-    runs = {i: run for i, path in enumerate(paths) if store and (run := store.load(path))}
-    missing = [position for position in range(len(jobs)) if position not in runs]
-    total = len(missing) * (setup.rounds + 1)
+    paths = {at: store.path(*job) for group in groups for at, job in group.items() if store}
+    runs = {at: run for at, path in paths.items() if store and (run := store.load(path))}
+    missing = [{at: job for at, job in group.items() if at not in runs} for group in groups]
+    missing = [group for group in missing if group]
+    total = sum(map(len, missing)) * (setup.rounds + 1)
     # One bar for the whole replay, and none for each of its fits.
     with progress(total, "Replaying", "round") as bar, quiet():
-        to_do = [jobs[position] for position in missing]
-        for index, run in finished_runs(setup, to_do, n_jobs, scheduler, bar.update):
-            runs[missing[index]] = run
-            if store:
-                store.save(paths[missing[index]], run)
+        for finished in finished_runs(setup, missing, n_jobs, scheduler, bar.update):
+            runs |= finished
+            for at, run in finished.items():
+                if store:
+                    store.save(paths[at], run)
     return runs
 
 

@@ -39,6 +39,8 @@ class TestRows(Judge):
     max_test_rows: int | None
     auic: bool
 
+    needs_fit = True
+
     def split(self, setup: Setup, seed: int) -> Split:
         return split_table(
             setup.table,

@@ -51,6 +51,8 @@ def replay(
     n_jobs: int = 1,
     scheduler: Any = None,
     folder: str | os.PathLike[str] | None = None,
+    together: int | None = None,
+    fresh_rounds: Iterable[int] = (),
 ) -> ReplayResult:
     """Hide a known table, let each strategy buy it back, and score every round by the goal.
 
@@ -77,9 +79,13 @@ def replay(
         max_pool_rows: Use at most this many rows to buy from.
         max_test_rows: Use at most this many rows to score on.
         score_rounds: Score only these rounds. A strategy that needs no model fits only there.
-        n_jobs: Runs at a time on this machine; -1 is one for each core.
+        n_jobs: Groups of runs at a time on this machine; -1 is one for each core.
         scheduler: The address of a Dask scheduler, or a `distributed.Client`, to run on.
         folder: Keep finished runs here, and do not repeat those that it already holds.
+        together: Runs in a group, whose fits share one batch of chains. By default 10, and 1 for
+            a table of 100,000 cells or more. It changes results only as another seed for the
+            sampler would.
+        fresh_rounds: With `Config.warm_start`, the rounds that start afresh all the same.
     """
     goal = goal_of(goal, target, Learn())
     usual = OWN_ROWS_STRATEGIES if goal.about_own_rows else PAPER_STRATEGIES
@@ -91,6 +97,8 @@ def replay(
         raise IcebreakerError(f"rounds must be a whole number from 1 up, not {rounds!r}.")
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
         raise IcebreakerError(f"n_jobs must be a number of jobs, or -1 for all, not {n_jobs!r}.")
+    if together is not None and (not isinstance(together, Integral) or together < 1):
+        raise IcebreakerError(f"together must be a whole number from 1 up, not {together!r}.")
     if auic and len(goal.targets) != 1:
         raise IcebreakerError("auic is about predicting one target, so name one.")
     if config is not None and not isinstance(config, Config):
@@ -112,9 +120,10 @@ def replay(
         rounds=int(rounds),
         score_rounds=tuple(sorted(_whole_numbers(scored, "score_rounds", rounds))),
         judge=judge,
+        fresh_rounds=tuple(sorted(_whole_numbers(fresh_rounds, "fresh_rounds", rounds, least=0))),
     )
     _check_split(setup, seeds)
-    frames = run_all(setup, chosen, seeds, int(n_jobs), scheduler, folder)
+    frames = run_all(setup, chosen, seeds, int(n_jobs), scheduler, folder, together)
     return ReplayResult(**frames, target=goal.target, goal=goal)
 
 
@@ -128,10 +137,10 @@ def _strategies(strategies: Iterable[str | Strategy]) -> list[Strategy]:
     return chosen
 
 
-def _whole_numbers(values: Iterable[int], name: str, highest: int) -> list[int]:
-    numbers = list(values) if isinstance(values, Iterable) else []
+def _whole_numbers(values: Iterable[int], name: str, highest: int, least: int = 1) -> list[int]:
+    numbers = list(values) if isinstance(values, Iterable) else [-1]
     valid = all(isinstance(number, Integral) and 0 <= number <= highest for number in numbers)
-    if not numbers or not valid or len(set(numbers)) < len(numbers):
+    if len(numbers) < least or not valid or len(set(numbers)) < len(numbers):
         raise IcebreakerError(
             f"{name} must be a list of different whole numbers from 0 to {highest}, not {values!r}."
         )

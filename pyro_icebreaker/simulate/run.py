@@ -1,22 +1,22 @@
-"""One run of a replay: one strategy on one seed's split (the paper's Algorithms 1 and 2)."""
+"""The runs of a replay, each one strategy on one seed's split (the paper's Algorithms 1 and 2)."""
 
 from __future__ import annotations
 
 import threading
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from pyro_icebreaker.acquire.goals.goal import Goal
-from pyro_icebreaker.acquire.strategies.evidence import Evidence
-from pyro_icebreaker.acquire.strategies.registry import choose_cells
+from pyro_icebreaker.acquire.strategies.evidence import Evidence, fit_all
+from pyro_icebreaker.acquire.strategies.registry import choose_cells, strategy_name
 from pyro_icebreaker.acquire.strategies.strategy import Situation, Strategy
 from pyro_icebreaker.config import Config
 from pyro_icebreaker.errors import IcebreakerWarning
@@ -24,10 +24,16 @@ from pyro_icebreaker.simulate.protocol import Split
 from pyro_icebreaker.tables.prices import Prices
 from pyro_icebreaker.tables.schema import Schema
 
+if TYPE_CHECKING:
+    from pyro_icebreaker.posterior.posterior import Posterior
+
+Job = tuple[Strategy, int]  # With its seed.
 # Lines of plain values for each of a result's tables. Rows and columns are given by their
 # position in the whole table, so that a run survives JSON whatever its labels are.
 Run = dict[str, list[dict[str, Any]]]
 PARTS = ("curves", "purchases", "information", "first_choices", "warnings")
+
+_FIT, _CHOICE, _JUDGE = range(3)  # A round's random streams.
 
 # Thread counts and warning filters belong to the process, so its runs take turns.
 _ONE_RUN = threading.RLock()
@@ -35,6 +41,8 @@ _ONE_RUN = threading.RLock()
 
 class Judge(ABC):
     """How a replay splits the table and scores a round. Its repr must tell all its settings."""
+
+    needs_fit = False  # Whether scoring is known to ask for one.
 
     @abstractmethod
     def split(self, setup: Setup, seed: int) -> Split: ...
@@ -57,6 +65,7 @@ class Setup:
     rounds: int
     score_rounds: tuple[int, ...]
     judge: Judge
+    fresh_rounds: tuple[int, ...] = ()
 
     @property
     def free(self) -> list[Any]:
@@ -67,62 +76,104 @@ class Setup:
         return [name for name in self.table.columns if name not in paid]
 
 
-def run_one(
-    setup: Setup, strategy: Strategy, seed: int, on_round: Callable[[], Any] = lambda: None
-) -> Run:
-    """Buy for `setup.rounds` rounds. Each round's fit is scored and makes the next choice."""
+def run_together(
+    setup: Setup, jobs: Sequence[Job], on_round: Callable[[], Any] = lambda: None
+) -> list[Run]:
+    """Buy for `setup.rounds` rounds, all jobs in step, so that a round's fits share their chains'
+    batch. Each fit is scored, and makes the next choice."""
     with _ONE_RUN, _one_thread(), warnings.catch_warnings():
         # A replay makes hundreds of fits; their warnings are gathered in the result instead.
         warnings.simplefilter("ignore", IcebreakerWarning)
-        return _run(setup, strategy, seed, on_round)
+        buyers = [_Buyer(setup, strategy, seed) for strategy, seed in jobs]
+        starts = {buyer.seed: buyer.known for buyer in buyers}
+        for buyer in buyers:
+            buyer.known = starts[buyer.seed]  # Before its first choice, a seed has one table.
+        fit_to_score = {buyer.name for buyer in buyers if setup.judge.needs_fit}
+        fit_to_choose: set[str] = set()
+        for number in range(setup.rounds + 1):
+            for buyer in _in_turn(buyers, fit_to_score) if number in setup.score_rounds else ():
+                buyer.score(number)
+            for buyer in _in_turn(buyers, fit_to_choose) if number < setup.rounds else ():
+                buyer.choose(number)
+            for buyer in buyers:
+                buyer.end_round(number)
+                on_round()
+        return [buyer.run for buyer in buyers]
 
 
-def _run(setup: Setup, strategy: Strategy, seed: int, on_round: Callable[[], Any]) -> Run:
-    split, modelled = setup.judge.split(setup, seed), setup.schema.modelled
-    for_sale = split.pool[modelled].notna().to_numpy(dtype=bool)
-    is_known = split.start.notna().to_numpy(dtype=bool, copy=True)  # [row, any column]
-    bought = np.zeros_like(is_known)
-    run: Run = {part: [] for part in PARTS}
-    spent, waves = 0.0, None
+def _in_turn(buyers: list[_Buyer], asked_for_fit: set[str]) -> Iterator[_Buyer]:
+    """The buyers, for a task that may need their fits. Once a strategy has asked for one, its name
+    joins `asked_for_fit`, and all its runs get theirs beforehand, together."""
+    for at, buyer in enumerate(buyers):
+        if len(waiting := [each.known for each in buyers[at:] if each.name in asked_for_fit]) > 1:
+            fit_all(waiting)
+        had_fit = buyer.known.posterior is not None
+        yield buyer
+        if not had_fit and buyer.known.posterior is not None:
+            asked_for_fit.add(buyer.name)
 
-    for number in range(setup.rounds + 1):
-        # The streams depend on the seed and the round alone, so strategies share them.
-        fit_stream, choice_stream, judge_stream = np.random.SeedSequence([seed, number]).spawn(3)
-        fit_seed = int(fit_stream.generate_state(1)[0])
-        table = split.pool.where(is_known | bought)
-        known = Evidence(table, setup.schema, setup.goal, setup.config, fit_seed)
-        situation = known.situation(
-            setup.prices,
-            np.random.default_rng(choice_stream),
-            for_sale,
-            money=(number + 1) * setup.spend - spent,  # what was not spent carries over
-            rounds_left=setup.rounds - number,
-            waves=waves,
+
+class _Buyer:
+    """One job in the course of its rounds. `known` is what it had at the start of this one."""
+
+    def __init__(self, setup: Setup, strategy: Strategy, seed: int) -> None:
+        self.setup, self.strategy, self.seed = setup, strategy, seed
+        self.name, self.split = strategy_name(strategy), setup.judge.split(setup, seed)
+        self.bought = np.zeros(self.split.pool.shape, dtype=bool)  # [row, any column]
+        self.run: Run = {part: [] for part in PARTS}
+        self.spent, self.waves = 0.0, None
+        self._begin_round(0, None)
+
+    def score(self, number: int) -> None:
+        situation = self._situation(number, _JUDGE)
+        scored = self.setup.judge.score(self.setup, self.split, situation, self.seed)
+        self.run["curves"][-1] |= scored.pop("curves")[0]
+        for part, lines in scored.items():
+            self.run[part] += [{"round": number} | each for each in lines]
+
+    def choose(self, number: int) -> None:
+        orders = choose_cells(self.strategy, self._situation(number, _CHOICE))
+        if (wave := orders.attrs.pop("wave", None)) is not None:
+            self.waves = pd.concat([self.waves, wave.assign(round=number + 1)], ignore_index=True)
+        pool, whole = self.split.pool, self.setup.table
+        columns = pool.columns.get_indexer(orders["column"])
+        self.bought[pool.index.get_indexer(orders["row"]), columns] = True
+        self.spent += float(orders["price"].sum())
+        orders = orders.assign(row=whole.index.get_indexer(orders["row"]), column=columns)
+        self.run["purchases"] += [
+            {"round": number + 1} | each for each in orders.to_dict("records")
+        ]
+
+    def end_round(self, number: int) -> None:
+        self.run["warnings"] += [{"round": number, "message": text} for text in self.known.warnings]
+        if number < self.setup.rounds:
+            self._begin_round(number + 1, self.known.posterior)
+
+    def _begin_round(self, number: int, last_fit: Posterior | None) -> None:
+        setup, fit_seed = self.setup, int(self._stream(number, _FIT).generate_state(1)[0])
+        table = self.split.pool.where(self.split.start.notna().to_numpy(dtype=bool) | self.bought)
+        is_warm = setup.config.warm_start is not None and number not in setup.fresh_rounds
+        start = last_fit if is_warm else None
+        self.known = Evidence(table, setup.schema, setup.goal, setup.config, fit_seed, start)
+        cells, rows = int(self.bought.sum()), int(self.bought.any(axis=1).sum())
+        self.run["curves"].append(
+            {"round": number, "spent": self.spent, "cells": cells, "rows": rows}
         )
 
-        line = {"round": number, "spent": spent, "cells": int(bought.sum())}
-        line["rows"] = int(bought.any(axis=1).sum())
-        if number in setup.score_rounds:
-            judged = replace(situation, rng=np.random.default_rng(judge_stream))
-            scored = setup.judge.score(setup, split, judged, seed)
-            line |= scored.pop("curves")[0]
-            for part, lines in scored.items():
-                run[part] += [{"round": number} | each for each in lines]
-        run["curves"].append(line)
+    def _situation(self, number: int, purpose: int) -> Situation:
+        setup = self.setup
+        return self.known.situation(
+            setup.prices,
+            np.random.default_rng(self._stream(number, purpose)),
+            self.split.pool[setup.schema.modelled].notna().to_numpy(dtype=bool),
+            money=(number + 1) * setup.spend - self.spent,  # what was not spent carries over
+            rounds_left=setup.rounds - number,
+            waves=self.waves,
+        )
 
-        if number < setup.rounds:
-            orders = choose_cells(strategy, situation)
-            if (wave := orders.attrs.pop("wave", None)) is not None:
-                waves = pd.concat([waves, wave.assign(round=number + 1)], ignore_index=True)
-            columns = table.columns.get_indexer(orders["column"])
-            bought[table.index.get_indexer(orders["row"]), columns] = True
-            spent += float(orders["price"].sum())
-            orders = orders.assign(row=setup.table.index.get_indexer(orders["row"]), column=columns)
-            run["purchases"] += [{"round": number + 1} | each for each in orders.to_dict("records")]
-
-        run["warnings"] += [{"round": number, "message": text} for text in known.warnings]
-        on_round()
-    return run
+    def _stream(self, number: int, purpose: int) -> np.random.SeedSequence:
+        """It depends on the seed and the round alone, so strategies share it."""
+        return np.random.SeedSequence([self.seed, number], spawn_key=[purpose])
 
 
 @contextmanager

@@ -37,6 +37,7 @@ class RunStore:
             setup.spend,
             setup.rounds,
             setup.score_rounds,
+            setup.fresh_rounds,
             repr(setup.judge),
         )
         try:

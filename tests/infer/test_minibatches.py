@@ -7,6 +7,7 @@ import torch
 
 import pyro_icebreaker as ib
 from pyro_icebreaker.infer import minibatches
+from pyro_icebreaker.model.stack import Stack
 from pyro_icebreaker.posterior.posterior import fitted_of
 
 
@@ -19,7 +20,9 @@ def test_a_row_of_many_gaps_does_not_pad_the_others(monkeypatch, batch_size):
     fitted = fitted_of(ib.fit(table, "x11", config=config))
     belgam = fitted.predictor.belgam
     data = belgam.encode(fitted.read(table).cells, every_gap=False)
-    steps = minibatches.minibatches(belgam, data, torch.Generator().manual_seed(0))
+    steps = minibatches.minibatches(
+        Stack([belgam], [data], [0]), [(belgam.config, data)], torch.Generator().manual_seed(0)
+    )
     epoch = [next(steps) for _ in range(200 // batch_size)]
     assert sorted(torch.cat([piece.rows for step in epoch for piece in step])) == list(range(200))
     (step,) = [step for step in epoch if any(piece.has_gaps for piece in step)]

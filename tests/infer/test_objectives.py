@@ -99,7 +99,8 @@ def test_the_authors_bound_keeps_the_whole_prior_and_models_the_target_twice(lin
 @pytest.mark.parametrize("kind, learns", [(ConditionalBound, True), (AuthorsBound, False)])
 def test_only_the_printed_bound_trains_the_guide_without_the_target(linear_gaussian, kind, learns):
     _, batch, model, _, _ = setup(linear_gaussian, miss=0.0)
-    fitted = fitted_of(linear_gaussian.build(np.zeros((CHAINS, 4)))).predictor
+    posterior = linear_gaussian.build(np.zeros((CHAINS, 4)), importance_weighted=False)
+    fitted = fitted_of(posterior).predictor
     encoders = {has: fitted.encoder.clone().requires_grad_() for has in (False, True)}
 
     def guide(batch):

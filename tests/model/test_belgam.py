@@ -9,6 +9,7 @@ from pyro.infer import Trace_ELBO
 
 import pyro_icebreaker as ib
 from pyro_icebreaker.infer.loop import Chains
+from pyro_icebreaker.infer.start import Problem
 from pyro_icebreaker.model import codec
 from pyro_icebreaker.posterior.posterior import fitted_of
 
@@ -23,7 +24,7 @@ def test_what_lies_under_the_mask_changes_nothing(mixed, config):
     dirty = replace(clean, **{f: torch.where(clean.mask, getattr(clean, f), noise) for f in fields})
     fitted = fitted_of(posterior).predictor
     first, second = (
-        Chains(fitted.belgam, fitted.guide, batch, seed=0).run(range(4, 8))
+        Chains([Problem.fresh(fitted.belgam, fitted.guide, batch, seed=0)]).run(range(4, 8))[0]
         for batch in (clean, dirty)
     )
     assert torch.equal(first.position, second.position)

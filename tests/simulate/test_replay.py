@@ -50,8 +50,8 @@ class Watching(ib.Strategy):
 def fits(monkeypatch):
     """The tables that were fitted."""
     module, tables = importlib.import_module("pyro_icebreaker.posterior.fit"), []
-    fit = module.fit
-    monkeypatch.setattr(module, "fit", lambda t, **more: tables.append(t) or fit(t, **more))
+    plan = module.plan_fit
+    monkeypatch.setattr(module, "plan_fit", lambda t, *a, **k: tables.append(t) or plan(t, *a, **k))
     return tables
 
 

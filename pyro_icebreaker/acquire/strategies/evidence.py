@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ import pandas as pd
 from pyro_icebreaker.acquire.goals.goal import Goal
 from pyro_icebreaker.acquire.strategies.strategy import Situation
 from pyro_icebreaker.config import Config
-from pyro_icebreaker.errors import IcebreakerError
+from pyro_icebreaker.errors import IcebreakerError, notice
 from pyro_icebreaker.files.declarations import table_schema
 from pyro_icebreaker.tables.prices import Prices
 from pyro_icebreaker.tables.rules import Rules
@@ -42,15 +43,13 @@ class Evidence:
     goal: Goal
     config: Config | None
     seed: int
+    start: Posterior | None = None  # An earlier fit, whose chains go on.
     posterior: Posterior | None = None
 
     def fit(self) -> Posterior:
-        from pyro_icebreaker.posterior.fit import fit  # imports torch
-
         if self.posterior is None:
-            targets = list(self.goal.targets) or None
-            options: dict[str, Any] = {"schema": self.schema, "config": self.config}
-            self.posterior = fit(self.table, target=targets, seed=self.seed, **options)
+            fit_all([self])
+        assert self.posterior is not None
         return self.posterior
 
     @property
@@ -86,3 +85,19 @@ class Evidence:
             groups=self.table[self.schema.groups] if self.schema.groups else None,
             **more,
         )
+
+
+def fit_all(evidence: Iterable[Evidence]) -> None:
+    """Fit those that have no fit yet, in as few batches of chains as pays."""
+    if not (lacking := [each for each in dict.fromkeys(evidence) if each.posterior is None]):
+        return
+    from pyro_icebreaker.posterior.fit import fit_together, plan_fit  # imports torch
+
+    planned = [
+        plan_fit(e.table, list(e.goal.targets) or None, e.schema, e.config, e.seed, start=e.start)
+        for e in lacking
+    ]
+    for each, posterior in zip(lacking, fit_together(planned), strict=True):
+        each.posterior, each.start = posterior, None
+        if posterior.warnings:
+            notice(" ".join(posterior.warnings))
