@@ -49,29 +49,26 @@ class Problem:
 
     def after(self, earlier: Belgam, position: Tensor, encoder: Tensor) -> "Problem | None":
         """The chains going on from an earlier model's, or ``None`` if that one is not like it.
-
-        The links keep their fresh start, since every fit orders its columns anew. So do the groups,
-        and any other site whose size has changed.
-        """
-        if _outline(earlier) != _outline(self.belgam) or encoder.shape != self.encoder.shape:
+        A weight that it lacks keeps its fresh start."""
+        belgam, carried = self.belgam, self.position.clone()
+        if _outline(earlier) != _outline(belgam) or encoder.shape != self.encoder.shape:
             return None
-        carried = self.position.clone()
-        sites, last = (
-            self.belgam.globals.split(carried),
-            earlier.globals.split(position.to(carried)),
-        )
-        for name in sites.keys() & last.keys():
-            if not name.startswith(("slopes", "group_")) and sites[name].shape == last[name].shape:
-                sites[name][:] = last[name]
+        last = earlier.globals.split(position.to(carried))
+        for name, site in belgam.globals.split(carried).items():
+            if name == "slopes":
+                belgam.links.carry(site, earlier.links, last[name])
+            elif belgam.layout(name).shapes == earlier.layout(name).shapes:
+                site[:] = last[name]
         return replace(self, position=carried, encoder=encoder.to(self.encoder).clone())
 
 
 def _outline(belgam: Belgam) -> tuple[Any, ...]:
-    """What gives the decoder's and the encoder's weights their meaning."""
+    """What gives the weights their meaning."""
     codec, config = belgam.codec, belgam.config
     outputs = [(codec.names[at], codec.likelihoods[at].column.kind) for at in codec.output_columns]
-    networks = config.network, config.decoder, config.encoder, config.pooling
-    return outputs, belgam.blueprint.targets, belgam.decoder.layout.shapes, networks
+    choices = config.network, config.encoder, config.pooling, config.link_units, config.warp
+    parts = type(belgam), type(belgam.links), list(belgam.globals.sizes)
+    return outputs, choices, parts, belgam.blueprint.targets, belgam.decoder.layout.shapes
 
 
 def initial_position(belgam: Belgam, found: Survey | None, generator: torch.Generator) -> Tensor:

@@ -133,7 +133,7 @@ class Links:
     def __init__(
         self, wiring: Wiring, is_target: np.ndarray, spreads: Spreads, device: str
     ) -> None:
-        self.spreads, self.num_curves = spreads, wiring.num_curves
+        self.spreads, self.num_curves, self._inputs = spreads, wiring.num_curves, wiring.inputs
         num_inputs, num_contrasts = wiring.contrasts.shape
         last_parts = (np.arange(num_inputs)[:, None] * (wiring.contrasts != 0)).max(0, initial=0)
         parts = np.append(np.arange(num_inputs), last_parts)
@@ -193,6 +193,17 @@ class Links:
             linear, inner = self._mixing @ linear, self._mixing @ inner
         outer = heavy(outer, self._outer_tail) * (self._outer_sd * (self._kinds.T @ shares[:, 1:]))
         return self._centred(linear, inner, offset * self._offset_sd, outer)
+
+    def carry(self, weights: Tensor, earlier: "Links", last: Tensor) -> None:
+        """Write into ``weights`` the ``last`` ones of an earlier wiring, input by input. Where
+        that had no link, its weight was a draw from the prior, and is left behind."""
+        _, at, was = np.intersect1d(self._inputs, earlier._inputs, return_indices=True)
+        linear, inner, offset, outer, relevance, own, shared = self.layout.unpack(weights)
+        old = earlier.layout.unpack(last)
+        linear[:, at] = old[0][:, was].where(earlier._linear_sd[was] > 0, linear[:, at])
+        outer[:] = old[3].where(earlier._outer_sd > 0, outer)
+        inner[:, at], relevance[:, at] = old[1][:, was], old[4][:, was]
+        offset[:], own[:], shared[:] = old[2], old[5], old[6]
 
     def _centred(self, linear: Tensor, inner: Tensor, offset: Tensor, outer: Tensor) -> LinkWeights:
         """Takes away about each hyperbola's mean, and its mean slope, offset / mean. They would

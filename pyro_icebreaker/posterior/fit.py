@@ -48,8 +48,8 @@ def fit(
         guide: A subclass of :class:`Guide`.
         kernel: A subclass of :class:`SGHMC`, or a function that makes one, such as
             ``functools.partial(ib.SGHMC, step_size=0.2)``.
-        start: A fit to fewer of the table's cells, whose chains go on for ``config.warm_start`` of
-            the usual steps. If its columns or sizes differ, the fit starts afresh.
+        start: A fit to nearly the same cells, whose chains go on, for ``config.warm_start`` of
+            the steps if that is set. If its model or its size is not alike, they start afresh.
     """
     planned = plan_fit(table, target, schema, config, seed, start, Parts(model, guide))
     (posterior,) = fit_together([planned], kernel)
@@ -104,7 +104,7 @@ def plan_fit(
 
     positions = tuple(map(names.index, targets))
     prepared = prepare(cells, schema, positions, groups, config, int(seed), parts)
-    if start is not None:
+    if start is not None and fitted_of(start).groups == groups:
         prepared = warmed(prepared, fitted_of(start))
     draws, particles = sizing.sizes_for_fills(config, cells.measured)
     known = {

@@ -112,19 +112,18 @@ def prepare(
 
 
 def warmed(fit: Prepared, earlier: Fitted) -> Prepared:
-    """``fit`` from where an earlier one's chains ended, if it had data and a model like this."""
-    belgam, draws, num_cells = (
-        fit.problem.belgam,
-        earlier.predictor.draws,
-        fit.training.measured.sum(),
-    )
-    problem = fit.problem.after(
-        earlier.predictor.belgam, draws.position[:, -1], draws.encoder[:, -1]
-    )
-    if problem is None or not (len(earlier.training) and num_cells):
+    """``fit`` from where an earlier one's chains ended, if its model and its size are alike."""
+    belgam, draws = fit.problem.belgam, earlier.predictor.draws
+    if not sizing.are_of_one_size(fit.training.measured, earlier.training.measured):
         return fit
-    belgam.config = sizing.warmed(belgam.config, 1 - earlier.training.measured.sum() / num_cells)
-    return replace(fit, problem=problem)
+    last = earlier.predictor.belgam, draws.position[:, -1], draws.encoder[:, -1]
+    if (problem := fit.problem.after(*last)) is None:
+        return fit
+    if (share := belgam.config.warm_start) is None:
+        return replace(fit, problem=problem)
+    num_steps = max(1, round(share * (belgam.config.num_steps or 0)))
+    belgam.config = belgam.config.replace(num_steps=num_steps)
+    return replace(fit, problem=problem, most_steps=None)
 
 
 def sample(fits: Sequence[Prepared], kernel: KernelFactory | None = None) -> list[Sampled]:

@@ -234,9 +234,13 @@ def load(
     return Posterior(storage.read(path, code, device))
 
 
-def to_bytes(posterior: Posterior) -> bytes:
-    """For a cache: a model file's contents."""
-    return storage.dumps(fitted_of(posterior))
+def to_bytes(posterior: Posterior, last_draws: bool = False) -> bytes:
+    """For a cache: a model file's contents, if so asked with only the last draw of each chain."""
+    fitted = fitted_of(posterior)
+    if last_draws:
+        ends = replace(fitted.predictor, draws=fitted.predictor.draws.only(np.array([-1])))
+        fitted = replace(fitted, predictor=ends)
+    return storage.dumps(fitted)
 
 
 def from_bytes(data: bytes, device: str = "cpu") -> Posterior:

@@ -21,6 +21,7 @@ ROWS_PER_GROUP = 8  # A minibatch holds this many of a group's rows, or else all
 # Entries of [chain, row, particle, output] that take as long as a step's own overhead, and the
 # multiple of that from which a stack's tensors outgrow a processor's cache.
 OVERHEAD, MOST_STACKED = 50_000, 16
+REFRESH = 1.5
 
 
 def sizes_for_fills(config: Config, measured: np.ndarray) -> tuple[int, int]:
@@ -74,14 +75,11 @@ def sized(
     )
 
 
-def warmed(config: Config, new_share: float) -> Config:
-    """A sized ``config`` for chains that go on from an earlier fit's. They run at least the share
-    of the steps that the new cells have of all, in doublings, so that like fits still stack."""
-    assert config.num_steps is not None
-    share = config.warm_start or 1.0
-    while share < new_share:
-        share *= 2
-    return config.replace(num_steps=max(1, round(config.num_steps * min(share, 1))))
+def are_of_one_size(measured: np.ndarray, earlier: np.ndarray) -> bool:
+    """Whether both counts of cells lie between the same powers of ``REFRESH``. So chains that go on
+    from round to round start afresh now and then, and cannot keep a mode that few cells chose."""
+    counts = int(measured.sum()), int(earlier.sum())
+    return min(counts) > 0 and len({int(math.log(count, REFRESH)) for count in counts}) == 1
 
 
 def step_work(belgam: Belgam, data: Batch) -> float:

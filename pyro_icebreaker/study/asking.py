@@ -47,6 +47,7 @@ class _Round:
     wave: pd.DataFrame | None
     warnings: list[str] | None = None
     figures: dict[str, Any] | None = None
+    chain_ends: bytes | None = None
     notices: list[str] = field(default_factory=list)
 
 
@@ -80,6 +81,8 @@ def _place(ledger: Ledger, snapshot: Snapshot, chosen: _Round) -> pd.DataFrame:
     )
     if chosen.figures is not None:
         ledger.write_figures(chosen.figures | {"edition": snapshot.settings["edition"] + 1})
+    if chosen.chain_ends is not None:
+        ledger.write_chain_ends(chosen.chain_ends)
     for message in chosen.notices:
         notice(message)
     return sheet
@@ -114,6 +117,7 @@ def _choose(snapshot: Snapshot, request: Request, fit: Fit) -> _Round:
         after = _once_placed(whole, snapshot, chosen)
         committed = money([snapshot.committed, *picks["price"]])
         chosen.figures = figures.computed(snapshot, after, committed)
+    chosen.chain_ends = fit.chain_ends(snapshot)
     return chosen
 
 

@@ -44,29 +44,35 @@ class Fit:
         """Whether this is a model of the same columns, if perhaps short of a few results."""
         return (later.columns, later.goal) == (self._snapshot.columns, self._snapshot.goal)
 
-    def _cached(self) -> Posterior | None:
-        from pyro_icebreaker.posterior.posterior import from_bytes
+    def chain_ends(self, snapshot: Snapshot) -> bytes | None:
+        """What the next round's fit starts from, if the study is set to start warm. A fit of
+        earlier values might hold some that have been erased since."""
+        if self.posterior is None or not self.is_of(snapshot) or not _starts_warm(snapshot):
+            return None
+        from pyro_icebreaker.posterior.posterior import to_bytes
 
+        return to_bytes(self.posterior, last_draws=True)
+
+    def _cached(self) -> Posterior | None:
         with file.reading(self._path) as ledger:
             is_current = ledger.settings()["revision"] == self._snapshot.settings["revision"]
             saved = ledger.fit() if is_current else None
-        if saved:
-            # It is only a cache: one that cannot be read is fitted again.
-            with suppress(IcebreakerError):
-                return from_bytes(saved)
-        return None
+        return _readable(saved)
 
     def _new(self) -> Posterior:
         from pyro_icebreaker.posterior.fit import fit
         from pyro_icebreaker.posterior.posterior import to_bytes
 
         snapshot = self._snapshot
+        with file.reading(self._path) as ledger:
+            ends = ledger.chain_ends() if _starts_warm(snapshot) else None
         posterior = fit(
             snapshot.table(),
             target=list(snapshot.goal.targets) or None,
             schema=snapshot.schema,
             config=config_of(snapshot),
             seed=snapshot.settings["seed"],
+            start=_readable(ends),
         )
         saved = to_bytes(posterior)
         # A study that is busy or read-only goes without the cache.
@@ -74,6 +80,19 @@ class Fit:
             if ledger.settings()["revision"] == snapshot.settings["revision"]:
                 ledger.write_fit(saved, list(posterior.warnings))
         return posterior
+
+
+def _readable(saved: bytes | None) -> Posterior | None:
+    """It is only a cache: without it, the model is fitted afresh."""
+    from pyro_icebreaker.posterior.posterior import from_bytes
+
+    with suppress(IcebreakerError):
+        return from_bytes(saved) if saved else None
+    return None
+
+
+def _starts_warm(snapshot: Snapshot) -> bool:
+    return (snapshot.settings["config"] or {}).get("warm_start") is not None
 
 
 def config_of(snapshot: Snapshot) -> Config | None:

@@ -317,6 +317,7 @@ class Study:
             if config is not _KEEP:
                 ledger.write_settings(config=checks.stored_config(config))
                 ledger.forget_fit()
+                ledger.write_chain_ends(None)
                 said.append("model's settings")
             for what in said:
                 ledger.log_change(f"Changed the {what}")

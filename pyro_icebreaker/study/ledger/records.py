@@ -18,6 +18,7 @@ from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.tables.prices import Price
 from pyro_icebreaker.tables.schema import Column, Schema
 
+_CHAIN_ENDS = "chain ends"  # In the table of fits, where the cached one has its release.
 _MOST_CACHED_BYTES = 500_000_000  # SQLite refuses a value of 1 GB.
 _AMONG = "IN (SELECT value FROM json_each(?))"
 
@@ -239,28 +240,45 @@ class Ledger:
         for number, wave in self.waves().items():
             self.write_wave(number, wave[~wave["row_id"].isin(rows)])
         self.forget_fit()
+        self.write_chain_ends(None)
         self.write_figures(None)
 
     # What could be computed again
 
     def fit(self) -> bytes | None:
-        sql = "SELECT posterior FROM fit WHERE release = ?"
-        record = self._db.execute(sql, (__version__,)).fetchone()
+        return self._posterior(__version__)
+
+    def chain_ends(self) -> bytes | None:
+        """The last draws of the latest round that had a fit, for a warm start."""
+        return self._posterior(_CHAIN_ENDS)
+
+    def _posterior(self, key: str) -> bytes | None:
+        record = self._db.execute("SELECT posterior FROM fit WHERE release = ?", (key,)).fetchone()
         return record and record[0]
 
     def fit_warnings(self) -> list[str] | None:
-        record = self._db.execute("SELECT warnings FROM fit").fetchone()
+        sql = "SELECT warnings FROM fit WHERE release != ?"
+        record = self._db.execute(sql, (_CHAIN_ENDS,)).fetchone()
         return record and json.loads(record[0])
 
     def write_fit(self, posterior: bytes, warnings: list[str]) -> None:
-        self._db.execute("DELETE FROM fit")
+        self._db.execute("DELETE FROM fit WHERE release != ?", (_CHAIN_ENDS,))
+        self._insert_posterior(__version__, warnings, posterior)
+
+    def write_chain_ends(self, posterior: bytes | None) -> None:
+        self._db.execute("DELETE FROM fit WHERE release = ?", (_CHAIN_ENDS,))
+        if posterior is not None:
+            self._insert_posterior(_CHAIN_ENDS, [], posterior)
+
+    def _insert_posterior(self, key: str, warnings: list[str], posterior: bytes) -> None:
         if len(posterior) <= _MOST_CACHED_BYTES:
-            record = (__version__, to_json(warnings), posterior)
-            self._db.execute("INSERT INTO fit VALUES (?, ?, ?)", record)
+            self._db.execute(
+                "INSERT INTO fit VALUES (?, ?, ?)", (key, to_json(warnings), posterior)
+            )
 
     def forget_fit(self) -> None:
         """Call after any change to what a fit depends on."""
-        self._db.execute("DELETE FROM fit")
+        self._db.execute("DELETE FROM fit WHERE release != ?", (_CHAIN_ENDS,))
         self._db.execute("UPDATE settings SET value = value + 1 WHERE name = 'revision'")
 
     def figures(self) -> dict[str, Any] | None:
