@@ -70,6 +70,22 @@ def linear_gaussian():
 
 
 @pytest.fixture(scope="session")
+def normal_mean():
+    """x ~ N(weight, 1) with a standard normal weight, whose posterior is known."""
+
+    class Mean(torch.nn.Module):
+        def __init__(self, latent_dim, num_outputs):
+            super().__init__()
+            self.mean = torch.nn.Parameter(torch.zeros(num_outputs))
+
+        def forward(self, z):
+            return self.mean + 0 * z[..., :1]
+
+    config = ib.Config(decoder=Mean, noise="normal", noise_scale=1.0, warp=False, latent_dim=1)
+    return SimpleNamespace(config=config, schema={"x": {"type": "real", "location": 0, "scale": 1}})
+
+
+@pytest.fixture(scope="session")
 def mixed():
     """A table of every column type driven by one factor, a sparse copy, and a fit of that."""
     rng = np.random.default_rng(0)

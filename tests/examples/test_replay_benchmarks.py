@@ -4,48 +4,75 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import pyro_icebreaker as ib
+
 
 def lines_of(output, start):
     return [line for line in output.splitlines() if line.startswith(f"| {start}")]
 
 
-def test_paper_imputation_resumes(benchmark, tmp_path, capsys):
-    arguments = ["--quick", "--out", str(tmp_path)]
-    benchmark("paper_imputation").main(arguments)
+def test_the_papers_experiments_resume(benchmark, tmp_path, capsys):
+    arguments = ["--quick", "--out", str(tmp_path), "--experiments", "imputation"]
+    benchmark("paper").main(arguments)
     first = capsys.readouterr()
-    benchmark("paper_imputation").main(arguments)
+    benchmark("paper").main(arguments)
     second = capsys.readouterr()
-    assert len(lines_of(first.out, "partial_vae")) == 1
+    assert len(lines_of(first.out, "Icebreaker beats")) == 2
     assert second.out == first.out
-    assert (first.err.count("\n"), second.err) == (3, "")
+    assert (first.err.count("\n"), second.err) == (5, "")
 
 
 @pytest.mark.parametrize(
-    "script, options, claim, figures",
+    "name, claim, figures",
     [
-        ("paper_movielens", ["--methods", "icebreaker", "scatter"], "icebreaker beats scatter", 3),
-        ("paper_prediction", ["--methods", "icebreaker", "row_bald"], "icebreaker beats row", 5),
-        ("paper_icu", ["--methods", "icebreaker"], "the coma scale", 5),
+        ("movielens", "Icebreaker beats P-VAE", 2),
+        ("prediction", "useless features", 5),
+        ("icu", "the coma scale", 5),
     ],
 )
-def test_paper_experiment(benchmark, tmp_path, capsys, script, options, claim, figures):
-    benchmark(script).main(["--quick", "--out", str(tmp_path), *options])
-    assert np.isfinite(float(lines_of(capsys.readouterr().out, claim)[0].split("|")[3]))
+def test_paper_experiment(benchmark, tmp_path, capsys, name, claim, figures):
+    benchmark("paper").main(["--quick", "--out", str(tmp_path), "--experiments", name])
+    figure = lines_of(capsys.readouterr().out, claim)[0].split("|")[2]
+    assert np.isfinite(float(figure.split("±")[0]))
     assert len(list(tmp_path.rglob("*.png"))) == figures
 
 
+def test_paper_checks(benchmark, capsys):
+    benchmark("paper_checks").main(["--quick"])
+    output = capsys.readouterr().out
+    assert len(lines_of(output, "nll less")) == 3
+    assert float(lines_of(output, "default | 2")[0].split("|")[5].split("±")[0]) > 3
+    assert float(lines_of(output, "the paper's model")[0].split("|")[4]) > 1
+
+
+@pytest.mark.parametrize("method", ["Icebreaker", "Row AT"])
+def test_the_papers_methods_buy_a_rounds_features_and_get_their_targets_free(benchmark, method):
+    bought = pd.DataFrame(
+        benchmark("paper_runs").replay("prediction", "energy", method, [0], None)["purchases"]
+    )
+    features, targets = (bought[(bought["column"] == "heating_load") == b] for b in (False, True))
+    assert features["round"].value_counts().tolist() == [10, 10]
+    assert sorted(targets["row"]) == sorted(set(targets["row"]) & set(features["row"])) != []
+
+
 @pytest.mark.parametrize(
-    "advantage, at_paper_sizes, outcome",
+    "advantage, verdict",
     [
-        ([1, 2, 3], False, "held"),
-        ([-1, -2, -3], False, "did not hold"),
-        ([0.5, 2, 3.5], False, "not tested"),  # 2.3 standard errors, too few for three seeds
-        ([0.5, 2, 3.5], True, "did not hold"),
+        ([1, 2, 3], "held"),
+        ([-1, -2, -3], "did not hold"),
+        ([0.5, 2, 3.5], "inconclusive"),  # 2.3 standard errors, too few for three seeds
+        ([-0.5, -2, -3.5], "inconclusive"),
     ],
 )
-def test_a_verdict_follows_the_paired_interval(benchmark, advantage, at_paper_sizes, outcome):
-    claim = benchmark("paper").Claim("", "", pd.Series(advantage))
-    assert claim.verdict(at_paper_sizes).startswith(outcome)
+def test_a_verdict_follows_the_paired_interval(benchmark, advantage, verdict):
+    assert benchmark("paper_claims").Claim("", pd.Series(advantage)).verdict == verdict
+
+
+def test_a_curves_area_weighs_its_rounds_by_their_distance(benchmark):
+    curves = pd.DataFrame({"round": [0, 1, 2, 5], "nll": [np.nan, 3.0, 1.0, 1.0]})
+    result = ib.ReplayResult(curves.assign(strategy="a", seed=0))
+    area = benchmark("paper_claims").area
+    assert (area(result, "a", "nll")[0], area(result, "a", "nll", last=2)[0]) == (1.25, 2.0)
 
 
 def test_savings_spends_the_price_of_its_whole_rows(benchmark, capsys):

@@ -119,20 +119,8 @@ def stacks(monkeypatch):
     return sizes
 
 
-def test_stacked_chains_find_each_tables_exact_posterior(stacks):
-    """With z switched off, a column's mean has a normal posterior."""
-
-    class Mean(torch.nn.Module):
-        def __init__(self, latent_dim, num_outputs):
-            super().__init__()
-            self.mean = torch.nn.Parameter(torch.zeros(num_outputs))
-
-        def forward(self, z):
-            return self.mean + 0 * z[..., :1]
-
-    settings = {"noise": "normal", "noise_scale": 1.0, "warp": False, "latent_dim": 1}
-    config = ib.Config(decoder=Mean, num_steps=1500, num_draws=1600, **settings)
-    schema = {"x": {"type": "real", "location": 0, "scale": 1}}
+def test_stacked_chains_find_each_tables_exact_posterior(normal_mean, stacks):
+    schema, config = normal_mean.schema, normal_mean.config.replace(num_steps=1500, num_draws=1600)
     tables = [pd.DataFrame({"x": np.linspace(m - 1, m + 1, n)}) for m, n in [(2, 3), (-1, 48)]]
     posteriors = fit_together([plan_fit(table, None, schema, config, 0) for table in tables])
     assert stacks == [2]

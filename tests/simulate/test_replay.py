@@ -11,6 +11,8 @@ import torch
 
 import pyro_icebreaker as ib
 from pyro_icebreaker.acquire.strategies.registry import STRATEGY_NAMES, get_strategy
+from pyro_icebreaker.infer.loop import Chains
+from pyro_icebreaker.posterior import fitting
 from pyro_icebreaker.simulate.protocol import split_table
 from pyro_icebreaker.simulate.run import PARTS
 
@@ -18,6 +20,7 @@ from pyro_icebreaker.simulate.run import PARTS
 FOR_ANY_TABLE = [name for name in STRATEGY_NAMES if name not in ("afe", "balanced")]
 
 CONFIG = ib.Config(num_steps=20, num_chains=2, num_draws=8)
+PAPER = ib.Config.paper(num_steps=8, num_draws=4)
 
 
 def make_table(seed=0):
@@ -128,6 +131,52 @@ def test_one_fit_a_round_and_none_that_nobody_needs(fits):
     assert curves["nll"].notna().tolist() == [False] * 4 + [True]
 
 
+@pytest.fixture
+def batches(monkeypatch):
+    """For each batch of chains, its tables and its steps."""
+    found = []
+
+    def chains(problems, kernel):
+        found.append((len(problems), problems[0].config.num_steps))
+        return Chains(problems, kernel)
+
+    monkeypatch.setattr(fitting, "Chains", chains)
+    return found
+
+
+def test_seeds_and_strategies_share_a_batch_and_a_seeds_first_fit(batches):
+    options = {"seeds": range(3), "start": 0.2, "rounds": 1, "config": PAPER}
+    curves = run(["scatter", "rows"], **options).curves
+    assert [tables for tables, _ in batches] == [3, 6]
+    first = curves[curves["round"] == 0].groupby("seed")["nll"]
+    assert (first.nunique() == 1).all() and first.first().is_unique
+    batches.clear()
+    run(["scatter", "rows"], together=4, **options)
+    assert [tables for tables, _ in batches] == [3, 3, 3, 3]
+
+
+def test_only_strategies_that_ask_get_fits_in_unscored_rounds(batches):
+    run(["icebreaker", "rows"], seeds=range(3), start=0.2, score_rounds=[2], config=PAPER)
+    assert [tables for tables, _ in batches] == [1, 2, 3, 6]
+
+
+def test_company_changes_a_run_only_as_the_samplers_seed_would():
+    options = {"seeds": range(3), "start": 0.5, "config": ib.Config(), "rounds": 1}
+    together, alone = (run(together=n, score_rounds=[1], **options) for n in (3, 1))
+    pd.testing.assert_frame_equal(together.purchases, alone.purchases)
+    assert together.curves["rmse"].std() > 0.02
+    pd.testing.assert_frame_equal(together.curves, alone.curves, atol=0.015, rtol=0)
+
+
+def test_rounds_start_warm_unless_they_are_named_or_the_cells_have_grown_by_half(batches):
+    options = {"config": PAPER.replace(warm_start=0.5), "spend": 6, "start": 0.45, "rounds": 6}
+    curves = run(fresh_rounds=[2], **options).curves
+    cells = split_table(make_table(), 0, start=0.45).start.count().sum() + curves["cells"]
+    grown = np.floor(np.log(cells) / np.log(1.5)).diff() != 0
+    assert grown.sum() == 2 and not grown[2]
+    assert [steps for _, steps in batches] == np.where(grown | (grown.index == 2), 8, 4).tolist()
+
+
 def test_unspent_money_carries_over_and_free_columns_are_known():
     spy, prices = Watching(), {"a": 0, "b": 5, "c": 5, "y": 5}
     result = run(spy, spend=3, rounds=4, prices=prices, start=0, score_rounds=[4])
@@ -171,6 +220,8 @@ def test_a_class_target_with_information_curves_and_an_ignored_column():
         ({"seeds": [1, 1]}, "different"),
         ({"score_rounds": [3]}, "score_rounds"),
         ({"n_jobs": 0}, "n_jobs"),
+        ({"together": 0}, "together"),
+        ({"fresh_rounds": 1}, "fresh_rounds must be a list"),
         ({"auic": True}, "target"),
         ({"target": "z"}, "'z'"),
         ({"config": "fast"}, "Config"),
@@ -208,8 +259,16 @@ def test_a_folder_resumes_only_the_same_run(tmp_path, fits):
 
 
 def test_two_jobs_give_the_serial_result():
-    options = {"strategies": "icebreaker", "seeds": [0, 1], "rounds": 1, "start": 0.1}
-    assert_same(run(n_jobs=2, **options), run(**options))
+    options = {"strategies": "icebreaker", "seeds": range(4), "rounds": 1, "start": 0.1}
+    assert_same(run(n_jobs=2, together=2, **options), run(together=2, **options))
+
+
+def test_an_interrupted_replay_resumes_to_the_same_result(tmp_path):
+    options = {"seeds": range(5), "together": 2, "score_rounds": [2], "folder": tmp_path}
+    whole = run(**options)
+    for path in tmp_path.glob("*seed[234]*"):
+        path.unlink()
+    assert_same(run(**options), whole)
 
 
 def test_a_dask_cluster_that_loses_a_worker_gives_the_serial_result(tmp_path):
@@ -228,7 +287,7 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_serial_result(tmp_path):
                     pass
             return get_strategy("scatter").choose(situation)
 
-    options = {"strategies": Fatal(), "seeds": range(3), "score_rounds": [2]}
+    options = {"strategies": Fatal(), "seeds": range(4), "score_rounds": [2], "together": 2}
     with (
         distributed.LocalCluster(
             n_workers=2,

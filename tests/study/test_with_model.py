@@ -1,3 +1,6 @@
+import sqlite3
+from contextlib import closing
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -84,3 +87,43 @@ def test_the_default_strategy_runs_from_an_empty_table(tmp_path, truth, answer, 
     status = study.status()
     assert 85 <= status.spent == status.measured <= 90
     assert 0 < status.audit.cells <= 4
+
+
+@pytest.fixture
+def warm(make, truth, tiny):
+    def warm():
+        table = truth.copy()
+        table.iloc[30:] = np.nan
+        config = tiny.replace(warm_start=0.5)
+        return make(table, strategy="icebreaker", config=config)
+
+    return warm
+
+
+def test_a_round_starts_from_the_last_rounds_chains_whatever_was_looked_at(warm, answer, tiny):
+    draws = []
+    for looks in (False, True):
+        study = warm()
+        results = answer(study.ask(10))
+        assert study.posterior().config.num_steps == tiny.num_steps
+        for part in (results[:5], results[5:]):
+            study.tell(part)
+            if looks:
+                study.posterior()
+        posterior = ib.Study.open(study.path).posterior()
+        assert posterior.config.num_steps == tiny.num_steps // 2
+        draws.append(posterior.draws("weights"))
+    np.testing.assert_array_equal(*draws)
+
+
+@pytest.mark.parametrize("change", ["withdraw", "config"])
+def test_the_last_rounds_chains_are_erased_with_a_row_or_the_settings(warm, tiny, change):
+    study = warm()
+    study.ask(10)
+    if change == "withdraw":
+        study.withdraw("p3")
+    else:
+        study.change(config=tiny.replace(warm_start=0.25))
+    with closing(sqlite3.connect(study.path)) as db:
+        assert db.execute("SELECT count(*) FROM fit").fetchone() == (0,)
+    assert study.posterior().config.num_steps == tiny.num_steps
