@@ -41,8 +41,8 @@ class Config:
             converged, up to a cap.
         num_epochs: Passes over the rows, used when ``num_steps`` is not given.
         warm_start: If set, a round of a replay or a study starts from the last round's chains,
-            runs this share of the steps, and does not go on. Each time that the cells have
-            grown by half, a round starts afresh.
+            runs this share of the steps, and does not go on. Now and then a round starts afresh,
+            and so do a study's answers.
         num_chains: Independent chains, run in one batch, each with its own encoder.
         num_draws: Weight draws kept, over all chains.
         burn_in: Share of the steps before the first draw.

@@ -71,18 +71,21 @@ def linear_gaussian():
 
 @pytest.fixture(scope="session")
 def normal_mean():
-    """x ~ N(weight, 1) with a standard normal weight, whose posterior is known."""
+    """x ~ N(bias, 1 + loading²), with the weights [loading, bias] standard normal."""
 
-    class Mean(torch.nn.Module):
-        def __init__(self, latent_dim, num_outputs):
-            super().__init__()
-            self.mean = torch.nn.Parameter(torch.zeros(num_outputs))
+    def exact(table):
+        """The bias's posterior mean and standard deviation, by quadrature."""
+        loading, bias = np.meshgrid(*[np.linspace(-5, 5, 301)] * 2)
+        x, variance = table["x"].to_numpy()[:, None, None], 1 + loading**2
+        energy = ((x - bias) ** 2 / variance + np.log(variance)).sum(0) + loading**2 + bias**2
+        weights = np.exp((energy.min() - energy) / 2)
+        mean = np.average(bias, weights=weights)
+        return mean, np.sqrt(np.average((bias - mean) ** 2, weights=weights))
 
-        def forward(self, z):
-            return self.mean + 0 * z[..., :1]
-
-    config = ib.Config(decoder=Mean, noise="normal", noise_scale=1.0, warp=False, latent_dim=1)
-    return SimpleNamespace(config=config, schema={"x": {"type": "real", "location": 0, "scale": 1}})
+    linear = {"network": "mlp", "hidden_sizes": (), "latent_dim": 1, "warp": False}
+    config = ib.Config(noise="normal", noise_scale=1.0, **linear)
+    schema = {"x": {"type": "real", "location": 0, "scale": 1}}
+    return SimpleNamespace(config=config, schema=schema, exact=exact)
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""The Icebreaker paper's experiments at its own sizes, with a verdict on each of its claims.
+"""The Icebreaker paper's experiments at its rounds and sizes, with a verdict on each of its claims.
 
 `imputation` is its figures 4a, 4b and 9, `prediction` 4c, 5, 10 and 11, and `movielens` 6. `icu` is
 figure 7, with an open ICU table as a stand-in for MIMIC-III. Our default model with "auto" runs
@@ -45,15 +45,16 @@ def show_areas(title: str, result: ib.ReplayResult, seconds: pd.Series, against:
     for method, taken in seconds.items():
         line = lines[method] = {"processor minutes": f"{taken / 60:.0f}"}
         for metric in metrics:
-            own = area(result, method, metric)
+            own, ends = area(result, method, metric), curve(result, method, metric).iloc[:, -1]
+            excess = own - area(result, against, metric, last=ends.name)
             line[metric] = common.mean_se(own)
-            line[f"{metric} less {against}'s"] = common.mean_se(own - area(result, against, metric))
-            line[f"last {metric}"] = common.mean_se(curve(result, method, metric).iloc[:, -1])
+            line[f"{metric} less {against}'s"] = common.mean_se(excess)
+            line[f"last {metric}"] = common.mean_se(ends)
     common.show(title, pd.DataFrame(lines).rename_axis("over the curve"))
 
 
 def figures(result: ib.ReplayResult, experiment: paper_runs.Experiment) -> dict[str, Figure]:
-    cells = ("spent", "cells bought")
+    cells = ("spent", "features bought" if experiment.predicts else "cells bought")
     if experiment.predicts:
         steps = result.information[result.information["order"] != "single"]
         return result.figures() | {
@@ -80,7 +81,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     for name in args.experiments:
         experiment = paper_runs.experiment_of(name, args.data)
         for table in experiment.tables:
-            result, seconds = paper_runs.replays(name, table, list(paper_runs.METHODS), args)
+            # The paper has no Row AT on ratings, where scoring all cells takes most of the time.
+            methods = [
+                each for each in paper_runs.METHODS if (table, each) != ("movielens", "Row AT")
+            ]
+            result, seconds = paper_runs.replays(name, table, methods, args)
             show_areas(f"{name}, {table}", result, seconds, against="Icebreaker")
             show_claims(
                 f"{name}, {table}: the paper's claims", claims_of(table, result, experiment)

@@ -30,6 +30,7 @@ DEPARTURES = [
         "10 particles, two passes",
     ),
     ("imputation", "default", *(name for name in paper_runs.VARIANTS if "default" in name)),
+    ("prediction", "Icebreaker", *(name for name in paper_runs.VARIANTS if "550" in name)),
     ("prediction", "Icebreaker", "Eq. 15", "PA-BELGAM", "PA-BELGAM, Eq. 15"),
 ]
 RATING_MODELS = {

@@ -10,8 +10,10 @@ import pyro_icebreaker as ib
 
 BASELINES = ("PA-BELGAM", "P-VAE", "Row AT")
 # The paper groups energy's features by a plot, and names none. These are what its words describe:
-# two that split low loads from high ones cleanly, and two that say nothing.
-CLEAR, USELESS = ("overall_height", "roof_area"), ("orientation", "glazing_area_distribution")
+# two that split low loads from high ones cleanly, two that do so roughly, two that hardly do, and
+# two that say nothing.
+CLEAR, USEFUL = ("overall_height", "roof_area"), ("relative_compactness", "surface_area")
+HARD, USELESS = ("wall_area", "glazing_area"), ("orientation", "glazing_area_distribution")
 
 
 class Claim(NamedTuple):
@@ -67,7 +69,8 @@ def prediction_claims(result: ib.ReplayResult, early: int) -> list[Claim]:
     areas = {method: area(result, method, "auic") for method in ("Icebreaker", *BASELINES)}
     steps = result.information.query("order == 'model' and 1 <= step <= 3")
     few = steps.groupby(["strategy", "round", "seed"])["nll"].mean()
-    weakness = (few["Row AT"] - few["PA-BELGAM"]).unstack("round")
+    others = sum(few[method] for method in areas if method != "Row AT") / len(BASELINES)
+    weakness = (few["Row AT"] - others).unstack("round")
     return [
         *(Claim(f"Icebreaker beats {m}", areas[m] - areas["Icebreaker"]) for m in BASELINES),
         Claim("PA-BELGAM beats P-VAE", areas["P-VAE"] - areas["PA-BELGAM"]),
@@ -90,13 +93,16 @@ def eddi_claims(result: ib.ReplayResult, method: str, spend: int) -> list[Claim]
 def energy_claims(result: ib.ReplayResult) -> list[Claim]:
     """Appendix E. It sees the purchases turn at 800 cells, which is round 32."""
     early, late, first = _bought(result, 1, 32), _bought(result, 33, np.inf), _asked_first(result)
-    early, late, useless_first = (_share(each, USELESS) for each in (early, late, first))
-    by_chance = len(USELESS) / len(first.columns)
+    change = late - early
     return [
-        Claim("useless features are bought more than others at first", early - by_chance),
-        Claim("and less often later", early - late),
+        Claim(
+            "hard and useless features are bought most at first",
+            _share(early, HARD + USELESS) - 0.5,
+        ),
+        Claim("useless ones are bought less later", -_share(change, USELESS)),
+        Claim("clear and useful ones are bought more later", _share(change, CLEAR + USEFUL)),
         Claim("the two clearest features are asked for first", _share(first, CLEAR) - 0.5),
-        Claim("useless ones are not", by_chance - useless_first),
+        Claim("useless ones by under 5% of the rows", 0.05 - _share(first, USELESS)),
     ]
 
 

@@ -15,8 +15,9 @@ from pyro_icebreaker.acquire.strategies.basket import Basket
 from pyro_icebreaker.acquire.strategies.drawing import buy_rows, depth, fullest_first
 
 PARTS = ("curves", "purchases", "information", "first_choices")
-# What makes the runs affordable. The paper's own are 10 particles, two passes and no warm start.
+# What makes the runs affordable. The authors' runs have the second line, and no warm start.
 QUICKER = {"num_particles": 2, "shared_pass": True, "warm_start": 1 / 15}
+AUTHORS = {"num_particles": 10, "shared_pass": False}
 # In the paper a row's target comes with its first feature. At a price of 0 all would be known.
 TARGET_PRICE = 1e-6
 # The measurements of the ICU table that MIMIC's benchmark has too. Its coma scale is one total.
@@ -118,6 +119,7 @@ class Method:
     changes: dict[str, Any] | None
     together: int | None = None
     fresh: str = "scored"  # Or "all" rounds, or "none".
+    last: int = -1  # Which of the scored rounds ends a run.
 
     def config(self, experiment: Experiment, is_quick: bool) -> ib.Config:
         if self.changes is None:
@@ -140,7 +142,9 @@ VARIANTS = {
     "one seed at a time": Method("icebreaker", {}, together=1),
     "every round afresh": Method("icebreaker", {}, fresh="all"),
     "scored rounds warm too": Method("icebreaker", {}, fresh="none"),
-    "10 particles, two passes": Method("icebreaker", {"num_particles": 10, "shared_pass": False}),
+    "10 particles, two passes": Method("icebreaker", AUTHORS),
+    "to 550 cells, every round afresh": Method("icebreaker", {}, fresh="all", last=1),
+    "to 550 cells, 10 particles, two passes": Method("icebreaker", AUTHORS, last=1),
     "Eq. 15": Method("icebreaker", {"objective": "printed"}),
     "PA-BELGAM, Eq. 15": Method("scatter", {"objective": "printed"}),
     "default, one seed at a time": Method("auto", None, together=1),
@@ -154,6 +158,9 @@ def replay(
 ) -> dict[str, Any]:
     """One method's runs, as plain data."""
     experiment, how = experiment_of(name, data), (METHODS | VARIANTS)[method]
+    experiment = replace(
+        experiment, scored=(*experiment.scored[: how.last], experiment.scored[how.last])
+    )
     frame, target, rounds = (
         experiment.load(data, table),
         experiment.target(table),

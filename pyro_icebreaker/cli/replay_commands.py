@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from pyro_icebreaker.simulate.result import ReplayResult
 
-Jobs = Annotated[int, typer.Option("--jobs", help="Runs at a time; -1 is one for each core.")]
+Jobs = Annotated[int, typer.Option("--jobs", help="Processes to use; -1 is one for each core.")]
 
 
 @common.reads_files

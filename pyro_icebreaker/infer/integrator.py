@@ -64,7 +64,9 @@ class Integrator:
     def keep(self, chains: Tensor) -> None:
         """Go on with these chains alone."""
         for state in (vars(self), vars(self.preconditioner)):
-            state.update({name: v[chains] for name, v in state.items() if isinstance(v, Tensor)})
+            for name, value in state.items():
+                if isinstance(value, Tensor) and value.dim():
+                    state[name] = value[chains]
 
     def _recover(self, position: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
         diverged = ~gradient.square().sum(1, keepdim=True).isfinite()

@@ -34,6 +34,7 @@ def stacking_key(belgam: Belgam, guide: Guide, data: Batch) -> tuple[Any, ...] |
     """What the tables of a stack have in common, or ``None`` for one that must stand alone."""
     codec = belgam.codec
     is_built_in = type(belgam) is Belgam and type(guide) in (PooledFactors, SetNetwork)
+    is_built_in &= belgam.config.decoder is None  # A module may hold more than its weights.
     if not is_built_in or len(codec.own_outputs) or belgam.groupings or data.index is not None:
         return None
     return (

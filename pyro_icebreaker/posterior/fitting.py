@@ -114,15 +114,19 @@ def prepare(
 def warmed(fit: Prepared, earlier: Fitted) -> Prepared:
     """``fit`` from where an earlier one's chains ended, if its model and its size are alike."""
     belgam, draws = fit.problem.belgam, earlier.predictor.draws
-    if not sizing.are_of_one_size(fit.training.measured, earlier.training.measured):
-        return fit
     last = earlier.predictor.belgam, draws.position[:, -1], draws.encoder[:, -1]
-    if (problem := fit.problem.after(*last)) is None:
+    counts = (each.training.measured.sum(0) for each in (fit, earlier))
+    # A model's own parameters are learned in the burn-in, which a warm fit cuts short.
+    if (
+        draws.params
+        or (problem := fit.problem.after(*last)) is None
+        or sizing.has_outgrown(*counts)
+    ):
         return fit
     if (share := belgam.config.warm_start) is None:
         return replace(fit, problem=problem)
     num_steps = max(1, round(share * (belgam.config.num_steps or 0)))
-    belgam.config = belgam.config.replace(num_steps=num_steps)
+    belgam.config = belgam.config.replace(num_steps=num_steps, warm_start=None)
     return replace(fit, problem=problem, most_steps=None)
 
 

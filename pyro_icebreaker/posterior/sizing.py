@@ -75,11 +75,20 @@ def sized(
     )
 
 
-def are_of_one_size(measured: np.ndarray, earlier: np.ndarray) -> bool:
-    """Whether both counts of cells lie between the same powers of ``REFRESH``. So chains that go on
-    from round to round start afresh now and then, and cannot keep a mode that few cells chose."""
-    counts = int(measured.sum()), int(earlier.sum())
-    return min(counts) > 0 and len({int(math.log(count, REFRESH)) for count in counts}) == 1
+def has_outgrown(counts: np.ndarray, earlier: np.ndarray) -> bool:
+    """Whether a table of ``counts[column]`` cells must not go on from an earlier one's chains.
+
+    It must not once its cells pass a power of ``REFRESH``, or those of the columns that most new
+    cells went to. So chains start afresh now and then, and cannot keep a mode that few cells chose.
+    """
+
+    def passes(now: np.ndarray, before: np.ndarray) -> np.ndarray:
+        powers = np.log1p([now, before]) // math.log(REFRESH)
+        return powers[0] != powers[1]
+
+    new = np.abs(counts - earlier)
+    is_mostly_new = 2 * new[passes(counts, earlier)].sum() > new.sum()
+    return bool(not earlier.any() or passes(counts.sum(), earlier.sum()) or is_mostly_new)
 
 
 def step_work(belgam: Belgam, data: Batch) -> float:

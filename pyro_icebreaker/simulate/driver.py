@@ -39,11 +39,13 @@ def run_all(
 ) -> dict[str, pd.DataFrame]:
     """The tables of a result, by name."""
     jobs = [(strategy, seed) for strategy in strategies for seed in seeds]
-    together = together or (TOGETHER if setup.table.size < LARGE else 1)
+    gains = setup.table.size < LARGE and setup.judge.needs_fit(setup)
+    together = together or (TOGETHER if gains else 1)
     # Company changes a run's random numbers, so the groups must not depend on the back end.
     shares = np.array_split(range(len(jobs)), math.ceil(len(jobs) / together))
     groups = [{position: jobs[position] for position in share.tolist()} for share in shares]
-    runs = _compute(setup, groups, n_jobs, scheduler, folder)
+    store = None if folder is None else RunStore(folder, setup, together)
+    runs = _compute(setup, groups, n_jobs, scheduler, store)
     return {part: _gather(part, setup, jobs, runs) for part in PARTS}
 
 
@@ -52,10 +54,9 @@ def _compute(
     groups: list[Group],
     n_jobs: int,
     scheduler: Any,
-    folder: str | os.PathLike[str] | None,
+    store: RunStore | None,
 ) -> dict[int, Run]:
-    """Each job's run by its position: from the folder if it is there, else computed and kept."""
-    store = None if folder is None else RunStore(folder, setup)
+    """Each job's run by its position: from the store if it is there, else computed and kept."""
     paths = {at: store.path(*job) for group in groups for at, job in group.items() if store}
     runs = {at: run for at, path in paths.items() if store and (run := store.load(path))}
     missing = [{at: job for at, job in group.items() if at not in runs} for group in groups]

@@ -127,8 +127,7 @@ def replay_elicitation(
         judge=_Recruits(known, costly, start, tested, positive),
     )
     rules = [Recruit(name, classifier, divergence, costly) for name in strategies]
-    frames = run_all(setup, rules, seeds, n_jobs, together=1)  # There are no chains to share.
-    return ElicitationResult(**frames, target=target, goal=setup.goal)
+    return ElicitationResult(**run_all(setup, rules, seeds, n_jobs), target=target, goal=setup.goal)
 
 
 @dataclass(frozen=True)

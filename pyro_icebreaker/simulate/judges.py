@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from pyro_icebreaker.acquire.goals.fill import Fill
 from pyro_icebreaker.acquire.strategies.strategy import Situation
 from pyro_icebreaker.metrics import Scorer
 from pyro_icebreaker.simulate.information import best_single_order, information_curve
@@ -19,6 +20,9 @@ class OwnRows(Judge):
 
     start: float
     max_pool_rows: int | None
+
+    def needs_fit(self, setup: Setup) -> bool:
+        return isinstance(setup.goal, Fill)  # An effect is estimated from fits of its own.
 
     def split(self, setup: Setup, seed: int) -> Split:
         options: dict[str, Any] = {"start": self.start, "max_pool_rows": self.max_pool_rows}
@@ -39,7 +43,8 @@ class TestRows(Judge):
     max_test_rows: int | None
     auic: bool
 
-    needs_fit = True
+    def needs_fit(self, setup: Setup) -> bool:
+        return True
 
     def split(self, setup: Setup, seed: int) -> Split:
         return split_table(

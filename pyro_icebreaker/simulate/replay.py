@@ -82,9 +82,9 @@ def replay(
         n_jobs: Groups of runs at a time on this machine; -1 is one for each core.
         scheduler: The address of a Dask scheduler, or a `distributed.Client`, to run on.
         folder: Keep finished runs here, and do not repeat those that it already holds.
-        together: Runs in a group, whose fits share one batch of chains. By default 10, and 1 for
-            a table of 100,000 cells or more. It changes results only as another seed for the
-            sampler would.
+        together: Runs in a group, whose fits share one batch of chains. By default 10, and 1 under
+            `Effect` or for a table of 100,000 cells or more. It changes results only as another
+            seed for the sampler would.
         fresh_rounds: With `Config.warm_start`, the rounds that start afresh all the same.
     """
     goal = goal_of(goal, target, Learn())

@@ -42,7 +42,9 @@ _ONE_RUN = threading.RLock()
 class Judge(ABC):
     """How a replay splits the table and scores a round. Its repr must tell all its settings."""
 
-    needs_fit = False  # Whether scoring is known to ask for one.
+    def needs_fit(self, setup: Setup) -> bool:
+        """Whether scoring is known to ask for the situation's fit."""
+        return False
 
     @abstractmethod
     def split(self, setup: Setup, seed: int) -> Split: ...
@@ -85,10 +87,10 @@ def run_together(
         # A replay makes hundreds of fits; their warnings are gathered in the result instead.
         warnings.simplefilter("ignore", IcebreakerWarning)
         buyers = [_Buyer(setup, strategy, seed) for strategy, seed in jobs]
-        starts = {buyer.seed: buyer.known for buyer in buyers}
+        starts = {buyer.seed: buyer.known.table for buyer in buyers}
         for buyer in buyers:
-            buyer.known = starts[buyer.seed]  # Before its first choice, a seed has one table.
-        fit_to_score = {buyer.name for buyer in buyers if setup.judge.needs_fit}
+            buyer.known.table = starts[buyer.seed]  # Before any choice, a seed has one table.
+        fit_to_score = {buyer.name for buyer in buyers if setup.judge.needs_fit(setup)}
         fit_to_choose: set[str] = set()
         for number in range(setup.rounds + 1):
             for buyer in _in_turn(buyers, fit_to_score) if number in setup.score_rounds else ():
@@ -147,7 +149,7 @@ class _Buyer:
     def end_round(self, number: int) -> None:
         self.run["warnings"] += [{"round": number, "message": text} for text in self.known.warnings]
         if number < self.setup.rounds:
-            self._begin_round(number + 1, self.known.posterior)
+            self._begin_round(number + 1, self.known.used)
 
     def _begin_round(self, number: int, last_fit: Posterior | None) -> None:
         setup, fit_seed = self.setup, int(self._stream(number, _FIT).generate_state(1)[0])

@@ -22,9 +22,10 @@ from pyro_icebreaker.simulate.run import PARTS, Run, Setup
 
 
 class RunStore:
-    """A file's name holds a digest of all that its run depends on, so none is ever stale."""
+    """A file's name holds a digest of all that its run depends on, so none is ever stale. Only the
+    other runs of its group are left out, so that more seeds cost only the new runs."""
 
-    def __init__(self, folder: str | os.PathLike[str], setup: Setup) -> None:
+    def __init__(self, folder: str | os.PathLike[str], setup: Setup, together: int) -> None:
         self._folder = Path(folder)
         self._setup = _digest(
             __version__,
@@ -39,6 +40,7 @@ class RunStore:
             setup.score_rounds,
             setup.fresh_rounds,
             repr(setup.judge),
+            together,
         )
         try:
             self._folder.mkdir(parents=True, exist_ok=True)

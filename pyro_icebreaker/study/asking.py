@@ -60,7 +60,7 @@ def ask(path: Path, request: Request) -> pd.DataFrame:
     fit: Fit | None = None
 
     def fit_for(snapshot: Snapshot) -> Fit:
-        return fit if fit is not None and fit.serves(snapshot) else Fit(path, snapshot)
+        return fit if fit and fit.serves(snapshot) else Fit(path, snapshot, for_round=True)
 
     for _ in range(_TRIES_WITHOUT_THE_LOCK):
         with file.reading(path) as ledger:
@@ -113,7 +113,7 @@ def _choose(snapshot: Snapshot, request: Request, fit: Fit) -> _Round:
         cells["prediction"] = pd.Series(predict(snapshot, fit(), cells), cells.index, object)
         chosen.warnings = list(fit().warnings)
     is_worth_it = (has_model or wave is not None) and figures.are_cheap(snapshot)
-    if is_worth_it and len(cells) and fit.is_of(snapshot):
+    if is_worth_it and len(cells) and fit.is_of(snapshot) and not fit.is_warm:
         after = _once_placed(whole, snapshot, chosen)
         committed = money([snapshot.committed, *picks["price"]])
         chosen.figures = figures.computed(snapshot, after, committed)

@@ -25,15 +25,22 @@ FORMER_DEFAULTS = (
 
 
 class Fit:
-    """The posterior given a snapshot, made when it is first called for. Nobody waits for it."""
+    """The posterior given a snapshot, made when it is first called for. Nobody waits for it.
 
-    def __init__(self, path: Path, snapshot: Snapshot) -> None:
+    If the study is so set, the fit that chooses a round's cells ``is_warm``. That one is short, so
+    it is kept apart from the cached fit, which gives the answers.
+    """
+
+    def __init__(self, path: Path, snapshot: Snapshot, for_round: bool = False) -> None:
         self._path, self._snapshot = path, snapshot
+        self.is_warm = (
+            for_round and (snapshot.settings["config"] or {}).get("warm_start") is not None
+        )
         self.posterior: Posterior | None = None
 
     def __call__(self) -> Posterior:
         if self.posterior is None:
-            self.posterior = self._cached() or self._new()
+            self.posterior = self._warm() if self.is_warm else self._cached() or self._new()
         return self.posterior
 
     def is_of(self, snapshot: Snapshot) -> bool:
@@ -45,9 +52,9 @@ class Fit:
         return (later.columns, later.goal) == (self._snapshot.columns, self._snapshot.goal)
 
     def chain_ends(self, snapshot: Snapshot) -> bytes | None:
-        """What the next round's fit starts from, if the study is set to start warm. A fit of
+        """What the next round's fit starts from, if it is to start warm. A fit of
         earlier values might hold some that have been erased since."""
-        if self.posterior is None or not self.is_of(snapshot) or not _starts_warm(snapshot):
+        if self.posterior is None or not self.is_of(snapshot) or not self.is_warm:
             return None
         from pyro_icebreaker.posterior.posterior import to_bytes
 
@@ -59,27 +66,34 @@ class Fit:
             saved = ledger.fit() if is_current else None
         return _readable(saved)
 
+    def _warm(self) -> Posterior:
+        with file.reading(self._path) as ledger:
+            ends = ledger.chain_ends()
+        return self._fit(_readable(ends))
+
     def _new(self) -> Posterior:
-        from pyro_icebreaker.posterior.fit import fit
         from pyro_icebreaker.posterior.posterior import to_bytes
 
+        posterior = self._fit(None)
+        saved = to_bytes(posterior)
+        # A study that is busy or read-only goes without the cache.
+        with suppress(IcebreakerError), file.caching(self._path) as ledger:
+            if ledger.settings()["revision"] == self._snapshot.settings["revision"]:
+                ledger.write_fit(saved, list(posterior.warnings))
+        return posterior
+
+    def _fit(self, start: Posterior | None) -> Posterior:
+        from pyro_icebreaker.posterior.fit import fit
+
         snapshot = self._snapshot
-        with file.reading(self._path) as ledger:
-            ends = ledger.chain_ends() if _starts_warm(snapshot) else None
-        posterior = fit(
+        return fit(
             snapshot.table(),
             target=list(snapshot.goal.targets) or None,
             schema=snapshot.schema,
             config=config_of(snapshot),
             seed=snapshot.settings["seed"],
-            start=_readable(ends),
+            start=start,
         )
-        saved = to_bytes(posterior)
-        # A study that is busy or read-only goes without the cache.
-        with suppress(IcebreakerError), file.caching(self._path) as ledger:
-            if ledger.settings()["revision"] == snapshot.settings["revision"]:
-                ledger.write_fit(saved, list(posterior.warnings))
-        return posterior
 
 
 def _readable(saved: bytes | None) -> Posterior | None:
@@ -89,10 +103,6 @@ def _readable(saved: bytes | None) -> Posterior | None:
     with suppress(IcebreakerError):
         return from_bytes(saved) if saved else None
     return None
-
-
-def _starts_warm(snapshot: Snapshot) -> bool:
-    return (snapshot.settings["config"] or {}).get("warm_start") is not None
 
 
 def config_of(snapshot: Snapshot) -> Config | None:

@@ -26,7 +26,7 @@ def test_the_papers_experiments_resume(benchmark, tmp_path, capsys):
     "name, claim, figures",
     [
         ("movielens", "Icebreaker beats P-VAE", 2),
-        ("prediction", "useless features", 5),
+        ("prediction", "hard and useless", 5),
         ("icu", "the coma scale", 5),
     ],
 )
@@ -40,7 +40,7 @@ def test_paper_experiment(benchmark, tmp_path, capsys, name, claim, figures):
 def test_paper_checks(benchmark, capsys):
     benchmark("paper_checks").main(["--quick"])
     output = capsys.readouterr().out
-    assert len(lines_of(output, "nll less")) == 3
+    assert len(lines_of(output, "nll less")) == 4
     assert float(lines_of(output, "default | 2")[0].split("|")[5].split("±")[0]) > 3
     assert float(lines_of(output, "the paper's model")[0].split("|")[4]) > 1
 

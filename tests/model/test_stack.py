@@ -120,19 +120,23 @@ def stacks(monkeypatch):
 
 
 def test_stacked_chains_find_each_tables_exact_posterior(normal_mean, stacks):
-    schema, config = normal_mean.schema, normal_mean.config.replace(num_steps=1500, num_draws=1600)
-    tables = [pd.DataFrame({"x": np.linspace(m - 1, m + 1, n)}) for m, n in [(2, 3), (-1, 48)]]
+    schema, config = (
+        normal_mean.schema,
+        normal_mean.config.replace(num_steps=400, num_chains=32, num_draws=3200),
+    )
+    tables = [pd.DataFrame({"x": np.linspace(m - 1, m + 1, n)}) for m, n in [(2, 3), (-1, 24)]]
     posteriors = fit_together([plan_fit(table, None, schema, config, 0) for table in tables])
     assert stacks == [2]
     for table, posterior in zip(tables, posteriors, strict=True):
-        draws, precision = posterior.draws("weights"), 1 + len(table)
-        assert draws.mean() == pytest.approx(
-            table["x"].sum() / precision, abs=0.15 / precision**0.5
-        )
-        assert draws.std() == pytest.approx(precision**-0.5, rel=0.08)
+        draws, (mean, sd) = posterior.draws("weights")[..., 1], normal_mean.exact(table)
+        assert draws.mean() == pytest.approx(mean, abs=0.15 * sd)
+        assert draws.std() == pytest.approx(sd, rel=0.08)
 
 
-def test_a_table_that_has_converged_leaves_the_others_to_go_on(monkeypatch, stacks):
+@pytest.mark.parametrize(
+    "config", [ib.Config(), ib.Config(preconditioner="paper", step_size=0.1)], ids=["ours", "paper"]
+)
+def test_a_table_that_has_converged_leaves_the_others_to_go_on(monkeypatch, stacks, config):
     needed, looks = {20: 3, 21: 1, 22: 2}, []
 
     def mixing_of(predictor, training):
@@ -146,7 +150,7 @@ def test_a_table_that_has_converged_leaves_the_others_to_go_on(monkeypatch, stac
         pd.DataFrame({"x": x, "y": slope * x + 0.2 * rng.normal(size=len(x))})
         for slope, x in zip(slopes, (rng.normal(size=n) for n in needed), strict=True)
     ]
-    posteriors = fit_together([plan_fit(table, "y", None, None, 0) for table in tables])
+    posteriors = fit_together([plan_fit(table, "y", None, config, 0) for table in tables])
     assert stacks == [3]
     assert [each.config.num_steps for each in posteriors] == [392, 200, 280]
     found = [each.impute(pd.DataFrame({"x": [1.0], "y": np.nan}))["y"][0] for each in posteriors]
@@ -166,6 +170,10 @@ def test_tables_that_cannot_share_a_model_are_fitted_apart(mixed, stacks):
         plan_fit(table[:30] * np.nan, None, None, config, 0),
         plan_fit(grouped[:30], None, {"clinic": "group"}, config, 0),
         plan_fit(grouped[30:60], None, {"clinic": "group"}, config, 0),
+        *(
+            plan_fit(table[:30], None, None, config.replace(decoder=torch.nn.Linear), s)
+            for s in (0, 1)
+        ),
     ]
-    assert len(fit_together(plans)) == 6
-    assert sorted(stacks) == [1, 1, 1, 2]
+    assert len(fit_together(plans)) == 8
+    assert sorted(stacks) == [1, 1, 1, 1, 1, 2]

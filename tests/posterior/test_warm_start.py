@@ -2,10 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import pyro
 import pytest
 import torch
 
 import pyro_icebreaker as ib
+from pyro_icebreaker.posterior import sizing
 from pyro_icebreaker.posterior.fit import plan_fit
 from pyro_icebreaker.posterior.posterior import fitted_of
 
@@ -39,8 +41,10 @@ def test_a_warm_fit_has_the_exact_posterior_of_the_new_cells(normal_mean):
     first = ib.fit(table[:26], schema=schema, config=config)
     warm = ib.fit(table, schema=schema, config=config, start=first)
     assert warm.config.num_steps == 50
-    assert warm.draws("weights").mean() == pytest.approx(18 / 36, abs=0.02)
-    assert warm.draws("weights").std() == pytest.approx(1 / 6, rel=0.08)
+    draws, (mean, sd) = warm.draws("weights")[..., 1], normal_mean.exact(table)
+    assert mean > 2 * sd
+    assert draws.mean() == pytest.approx(mean, abs=0.15 * sd)
+    assert draws.std() == pytest.approx(sd, rel=0.08)
 
 
 def test_links_follow_their_inputs_into_another_order():
@@ -77,6 +81,29 @@ def test_an_unlike_fit_starts_afresh(earlier, table, target):
     schema = {"clinic": "group"} if "clinic" in table else dict.fromkeys(table, "real")
     warm, cold = (ib.fit(table, target, schema, config, start=start) for start in (earlier, None))
     np.testing.assert_array_equal(warm.draws("weights"), cold.draws("weights"))
+
+
+def test_a_costly_column_that_has_grown_starts_afresh_beside_any_number_of_free_ones():
+    earlier = np.r_[np.full(150, 130), 5]
+    assert sizing.has_outgrown(earlier + np.eye(151, dtype=int)[-1] * 90, earlier)
+    assert not sizing.has_outgrown(earlier + np.eye(151, dtype=int)[-1], earlier)
+    assert not sizing.has_outgrown(earlier + 1, earlier)
+
+
+def test_a_warm_fits_config_is_not_shortened_again(earlier):
+    first = ib.fit(products(101), "y", config=WARM.replace(num_steps=16), start=earlier)
+    again = ib.fit(products(101), "y", config=first.config, start=first)
+    assert first.config.num_steps == again.config.num_steps == 4
+
+
+def test_a_models_own_parameters_are_learned_afresh():
+    class Gained(ib.Belgam):
+        def decode(self, sites, z, slots=None):
+            return pyro.param("gain", torch.tensor(0.1)) * super().decode(sites, z, slots)
+
+    options = {"config": WARM.replace(num_steps=8), "model": Gained}
+    first = ib.fit(products(30), **options)
+    assert ib.fit(products(30), start=first, **options).config.num_steps == 8
 
 
 def test_a_start_is_a_posterior_and_stays_as_it_is(earlier):

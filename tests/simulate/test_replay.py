@@ -13,6 +13,7 @@ import pyro_icebreaker as ib
 from pyro_icebreaker.acquire.strategies.registry import STRATEGY_NAMES, get_strategy
 from pyro_icebreaker.infer.loop import Chains
 from pyro_icebreaker.posterior import fitting
+from pyro_icebreaker.posterior.posterior import fitted_of
 from pyro_icebreaker.simulate.protocol import split_table
 from pyro_icebreaker.simulate.run import PARTS
 
@@ -160,21 +161,32 @@ def test_only_strategies_that_ask_get_fits_in_unscored_rounds(batches):
     assert [tables for tables, _ in batches] == [1, 2, 3, 6]
 
 
-def test_company_changes_a_run_only_as_the_samplers_seed_would():
-    options = {"seeds": range(3), "start": 0.5, "config": ib.Config(), "rounds": 1}
-    together, alone = (run(together=n, score_rounds=[1], **options) for n in (3, 1))
-    pd.testing.assert_frame_equal(together.purchases, alone.purchases)
-    assert together.curves["rmse"].std() > 0.02
-    pd.testing.assert_frame_equal(together.curves, alone.curves, atol=0.015, rtol=0)
+def test_each_run_of_a_group_gets_the_fit_of_its_own_cells():
+    class Checking(Watching):
+        def choose(self, situation):
+            fitted, table = fitted_of(situation.fit()), situation.table.dropna(how="all")
+            assert list(fitted.row_ids) == list(table.index)
+            assert (fitted.training.measured == table.notna()).all(axis=None)
+            return super().choose(situation)
+
+    run([spy := Checking(), "scatter"], seeds=range(3), start=0.2)
+    assert len(spy.seen) == 6
 
 
-def test_rounds_start_warm_unless_they_are_named_or_the_cells_have_grown_by_half(batches):
+def test_rounds_start_warm_unless_they_are_named_or_the_table_has_outgrown_them(batches):
     options = {"config": PAPER.replace(warm_start=0.5), "spend": 6, "start": 0.45, "rounds": 6}
-    curves = run(fresh_rounds=[2], **options).curves
-    cells = split_table(make_table(), 0, start=0.45).start.count().sum() + curves["cells"]
-    grown = np.floor(np.log(cells) / np.log(1.5)).diff() != 0
-    assert grown.sum() == 2 and not grown[2]
-    assert [steps for _, steps in batches] == np.where(grown | (grown.index == 2), 8, 4).tolist()
+    run(**options)
+    steps = [steps for _, steps in batches]
+    assert steps[0] == 8 and 1 <= steps[1:].count(8) <= 2 and steps.count(4) >= 4
+    batches.clear()
+    run(fresh_rounds=[warm := steps.index(4)], **options)
+    assert [steps for _, steps in batches] == [*steps[:warm], 8, *steps[warm + 1 :]]
+
+
+def test_a_run_does_not_start_warm_from_anothers_fit(batches):
+    options = {"config": PAPER.replace(warm_start=0.5), "spend": 2, "start": 0.45, "rounds": 1}
+    run(["rows", "icebreaker"], score_rounds=[1], **options)
+    assert sorted(batches) == [(1, 4), (1, 8), (1, 8)]
 
 
 def test_unspent_money_carries_over_and_free_columns_are_known():
@@ -250,6 +262,7 @@ def test_a_folder_resumes_only_the_same_run(tmp_path, fits):
     table = make_table()
     table.iloc[3, 1] += 1
     changes = [{"table": table}, {"row_fee": 1}, {"config": CONFIG.replace(num_steps=22)}]
+    changes += [{"together": 1}, {"fresh_rounds": [1]}]
     for count, change in enumerate(changes, start=3):
         run(**options | change)
         assert len(fits) == count

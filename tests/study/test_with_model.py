@@ -1,12 +1,11 @@
-import sqlite3
-from contextlib import closing
-
 import numpy as np
 import pandas as pd
 import pytest
 
 import pyro_icebreaker as ib
 import pyro_icebreaker.posterior.fit
+from pyro_icebreaker.posterior.posterior import from_bytes
+from pyro_icebreaker.study.ledger import file
 
 
 @pytest.fixture
@@ -100,20 +99,34 @@ def warm(make, truth, tiny):
     return warm
 
 
+def chain_ends(study):
+    with file.reading(study.path) as ledger:
+        saved = ledger.chain_ends()
+    return saved and from_bytes(saved)
+
+
 def test_a_round_starts_from_the_last_rounds_chains_whatever_was_looked_at(warm, answer, tiny):
-    draws = []
+    ends = []
     for looks in (False, True):
         study = warm()
-        results = answer(study.ask(10))
-        assert study.posterior().config.num_steps == tiny.num_steps
-        for part in (results[:5], results[5:]):
+        results = answer(study.ask(6))
+        assert chain_ends(study).config.num_steps == tiny.num_steps
+        for part in (results[:3], results[3:]):
             study.tell(part)
             if looks:
                 study.posterior()
-        posterior = ib.Study.open(study.path).posterior()
-        assert posterior.config.num_steps == tiny.num_steps // 2
-        draws.append(posterior.draws("weights"))
-    np.testing.assert_array_equal(*draws)
+        ib.Study.open(study.path).ask(6)
+        assert chain_ends(study).config.num_steps == tiny.num_steps // 2
+        ends.append(chain_ends(study).draws("weights"))
+    np.testing.assert_array_equal(*ends)
+
+
+def test_the_answers_of_a_warm_study_come_from_a_whole_fresh_fit(warm, answer, tiny):
+    study = warm()
+    study.tell(answer(study.ask(6)))
+    study.ask(6)
+    fresh = ib.fit(study.table(), schema=study.posterior().schema, config=tiny)
+    np.testing.assert_array_equal(study.posterior().draws("weights"), fresh.draws("weights"))
 
 
 @pytest.mark.parametrize("change", ["withdraw", "config"])
@@ -124,6 +137,4 @@ def test_the_last_rounds_chains_are_erased_with_a_row_or_the_settings(warm, tiny
         study.withdraw("p3")
     else:
         study.change(config=tiny.replace(warm_start=0.25))
-    with closing(sqlite3.connect(study.path)) as db:
-        assert db.execute("SELECT count(*) FROM fit").fetchone() == (0,)
-    assert study.posterior().config.num_steps == tiny.num_steps
+    assert chain_ends(study) is None

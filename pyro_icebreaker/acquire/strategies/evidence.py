@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -44,18 +45,20 @@ class Evidence:
     config: Config | None
     seed: int
     start: Posterior | None = None  # An earlier fit, whose chains go on.
-    posterior: Posterior | None = None
+    posterior: Posterior | None = None  # It may have been fitted ahead, with others.
+    used: Posterior | None = None  # The same, once it has been asked for.
 
     def fit(self) -> Posterior:
         if self.posterior is None:
             fit_all([self])
         assert self.posterior is not None
+        self.used = self.posterior
         return self.posterior
 
     @property
     def warnings(self) -> list[str]:
         """Those of the fit, if there was one."""
-        return [] if self.posterior is None else list(self.posterior.warnings)
+        return [] if self.used is None else list(self.used.warnings)
 
     def situation(
         self,
@@ -88,16 +91,22 @@ class Evidence:
 
 
 def fit_all(evidence: Iterable[Evidence]) -> None:
-    """Fit those that have no fit yet, in as few batches of chains as pays."""
-    if not (lacking := [each for each in dict.fromkeys(evidence) if each.posterior is None]):
+    """Fit those that have no fit yet, in as few batches of chains as pays. Those with the very same
+    table and seed share one."""
+    alike = defaultdict(list)
+    for each in evidence:
+        if each.posterior is None:
+            alike[id(each.table), each.seed].append(each)
+    if not alike:
         return
     from pyro_icebreaker.posterior.fit import fit_together, plan_fit  # imports torch
 
     planned = [
         plan_fit(e.table, list(e.goal.targets) or None, e.schema, e.config, e.seed, start=e.start)
-        for e in lacking
+        for e, *_ in alike.values()
     ]
-    for each, posterior in zip(lacking, fit_together(planned), strict=True):
-        each.posterior, each.start = posterior, None
+    for sharers, posterior in zip(alike.values(), fit_together(planned), strict=True):
+        for each in sharers:
+            each.posterior, each.start = posterior, None
         if posterior.warnings:
             notice(" ".join(posterior.warnings))
