@@ -81,11 +81,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     for name in args.experiments:
         experiment = paper_runs.experiment_of(name, args.data)
         for table in experiment.tables:
-            # The paper has no Row AT on ratings, where scoring all cells takes most of the time.
-            methods = [
-                each for each in paper_runs.METHODS if (table, each) != ("movielens", "Row AT")
-            ]
-            result, seconds = paper_runs.replays(name, table, methods, args)
+            result, seconds = paper_runs.replays(name, table, experiment.methods, args)
             show_areas(f"{name}, {table}", result, seconds, against="Icebreaker")
             show_claims(
                 f"{name}, {table}: the paper's claims", claims_of(table, result, experiment)

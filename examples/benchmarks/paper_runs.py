@@ -73,6 +73,14 @@ class Experiment:
         return schema | ({self.target(table): "binary"} if table in common.CLASS_TARGETS else {})
 
     @property
+    def methods(self) -> list[str]:
+        """A target's nll is comparable under any types. On ratings, where a run takes an hour, the
+        paper has no Row AT, and one run of the default is enough."""
+        if self.preset == "movielens":
+            return [name for name in METHODS if name not in ("Row AT", "default")]
+        return [name for name in METHODS if not self.predicts or name != "default, all real"]
+
+    @property
     def quick(self) -> "Experiment":
         return replace(self, tables=self.tables[-1:], seeds=2, spend=10, scored=(1, 2), start=0.1)
 
@@ -119,6 +127,7 @@ class Method:
     changes: dict[str, Any] | None
     together: int | None = None
     fresh: str = "scored"  # Or "all" rounds, or "none".
+    infers_types: bool = False  # In place of the paper's schema, in which all is real.
     last: int = -1  # Which of the scored rounds ends a run.
 
     def config(self, experiment: Experiment, is_quick: bool) -> ib.Config:
@@ -135,7 +144,9 @@ METHODS = {
     "PA-BELGAM": Method("scatter", {}),
     "P-VAE": Method("scatter", {"point_estimate": True}),
     "Row AT": Method("row_bald", {}),
-    "default": Method("auto", None),
+    "default": Method("auto", None, infers_types=True),
+    # A level's probability is no density, so only this one's nll of all cells is comparable.
+    "default, all real": Method("auto", None),
 }
 # Each changes one thing, on Boston.
 VARIANTS = {
@@ -147,9 +158,9 @@ VARIANTS = {
     "to 550 cells, 10 particles, two passes": Method("icebreaker", AUTHORS, last=1),
     "Eq. 15": Method("icebreaker", {"objective": "printed"}),
     "PA-BELGAM, Eq. 15": Method("scatter", {"objective": "printed"}),
-    "default, one seed at a time": Method("auto", None, together=1),
-    "default, every round afresh": Method("auto", None, fresh="all"),
-    "default, scored rounds warm too": Method("auto", None, fresh="none"),
+    "default, one seed at a time": Method("auto", None, together=1, infers_types=True),
+    "default, every round afresh": Method("auto", None, fresh="all", infers_types=True),
+    "default, scored rounds warm too": Method("auto", None, fresh="none", infers_types=True),
 }
 
 
@@ -176,7 +187,7 @@ def replay(
             rounds,
             target,
             target and {column: target_price if column == target else 1 for column in frame},
-            experiment.schema(table, frame),
+            None if how.infers_types else experiment.schema(table, frame),
             how.config(experiment, is_quick=data is None),
             seeds,
             experiment.start,

@@ -39,7 +39,9 @@ def level_families(columns: Sequence[Column]) -> list[list[int]]:
     return [family for family in families.values() if len(family) > 1]
 
 
-def learn_likelihoods(cells: Cells, columns: Sequence[Column], warp: bool) -> list[Likelihood]:
+def learn_likelihoods(
+    cells: Cells, columns: Sequence[Column], warp: bool, has_fixed_noise: bool = False
+) -> list[Likelihood]:
     """Each column's likelihood, with a reference map from its measured cells. Columns with the
     same levels share theirs, so that the model can tell how much they differ."""
     counts, found = cells.measured.sum(0), {}
@@ -55,7 +57,9 @@ def learn_likelihoods(cells: Cells, columns: Sequence[Column], warp: bool) -> li
         or (
             column.likelihood.fitted(column, *cells.of(at))
             if column.likelihood
-            else built_in(column).fitted(column, *cells.of(at), straight=not warp)
+            else built_in(column).fitted(
+                column, *cells.of(at), straight=not warp, has_fixed_noise=has_fixed_noise
+            )
         )
         for at, column in enumerate(columns)
     ]

@@ -92,7 +92,8 @@ def prepare(
 ) -> Prepared:
     names, num_groups = schema.modelled, tuple(map(len, groups.values()))
     cells = _without_repeats(training, schema, groups)
-    codec = Codec(learn_likelihoods(cells, [schema[n] for n in names], config.warp), config.device)
+    columns, has_fixed_noise = [schema[name] for name in names], config.noise_scale is not None
+    codec = Codec(learn_likelihoods(cells, columns, config.warp, has_fixed_noise), config.device)
     found = survey(codec, cells) if len(cells) else None
     num_factors = 0 if found is None else found.num_factors
     cap, most_groups = sizing.most_steps(config), max(num_groups, default=0)

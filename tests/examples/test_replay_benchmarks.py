@@ -19,7 +19,7 @@ def test_the_papers_experiments_resume(benchmark, tmp_path, capsys):
     second = capsys.readouterr()
     assert len(lines_of(first.out, "Icebreaker beats")) == 2
     assert second.out == first.out
-    assert (first.err.count("\n"), second.err) == (5, "")
+    assert (first.err.count("\n"), second.err) == (6, "")
 
 
 @pytest.mark.parametrize(

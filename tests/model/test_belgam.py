@@ -65,3 +65,18 @@ def test_slots_give_what_dense_rows_give(config, monkeypatch):
     dense, from_dense = run()
     assert dense.index is None and slots.mask.shape[1] < 30
     pd.testing.assert_frame_equal(from_slots, from_dense, atol=5e-3)
+
+
+@pytest.mark.filterwarnings("ignore:The sampler stopped")
+def test_a_standardised_column_that_was_constant_does_not_throw_a_new_row_out(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(60, 1)) + rng.normal(size=(60, 4)) / 2).assign(river=0.0)
+    schema = dict.fromkeys(table, {"type": "real", "location": 0, "scale": 1})
+    schema["river"] = {"type": "real", "location": 0.07, "scale": 0.25}
+    posterior = ib.fit(table, schema=schema, config=ib.Config(num_steps=400))
+    posterior.save(tmp_path / "model")
+    new = (table[:2] * np.nan).assign(river=[0.0, 1.0])
+    filled = posterior.impute(new)
+    assert filled.iloc[:, :4].abs().max(axis=None) < 1.5
+    pd.testing.assert_frame_equal(ib.load(tmp_path / "model").impute(new), filled)
+    assert posterior.impute(table[:1].assign(river=np.nan))["river"][0] == pytest.approx(0, abs=0.1)

@@ -20,6 +20,7 @@ from pyro_icebreaker.tables.schema import Column
 _RANGES = ("tame", "trusted", "rims", "mean_range")
 RIM = 0.002  # Of a bounded range: a value on a bound says that it lies at most this far inside.
 MARGIN = 1.0  # How far beyond the bought values, on the latent scale, all others are credible.
+FLAT_SLACK, FEW_TIES = 1.5, 10
 # Prior spreads of a map's bends: back to a straight line, of the skew, of the weight of the
 # shoulders, and of the slope beyond the bought values.
 BENDS = np.array([0.5, 0.1, 0.1, 0.15])
@@ -34,7 +35,9 @@ class Real(Likelihood):
         rims: A value on a declared bound lies between the bound and its rim.
         mean_range: Means are taken of the values clipped to this. Only a flat column and the
             maps in model files of formats 1 and 2 need it.
-        is_flat: Whether all bought values were the same exact point.
+        is_flat: Whether all bought values were the same exact point. As such they would take a
+            sampled noise to 0, and the first other value would throw its row's fills far out. So
+            each counts as an interval.
     """
 
     family = "cells"
@@ -46,6 +49,7 @@ class Real(Likelihood):
     trusted: Bounds = UNBOUNDED
     rims: Bounds = UNBOUNDED
     is_flat = False
+    has_fixed_noise = False
 
     @property
     def bounds(self) -> Bounds:
@@ -60,6 +64,9 @@ class Real(Likelihood):
             self.warp, self.straight = straight_line(location, scale, self.bounds), True
         else:
             self._learn_warp(values, censor)
+        if self.straight and len(values) and not self.has_fixed_noise:
+            is_exact = self.has_points and values[0] > self.floor and not censor.any()
+            self.is_flat = bool(is_exact and not np.ptp(values))
 
     def _learn_warp(self, values: np.ndarray, censor: np.ndarray) -> None:
         valid = values > self.floor
@@ -125,8 +132,11 @@ class Real(Likelihood):
         )
         lower, upper = self.interval(values, censor)
         if self.is_flat:
-            # All bought values were equal: as exact points they would collapse the noise.
-            slack = 1.5 * (lower == upper)
+            # On a scale that is given, a few equal values are still measurements.
+            share = (
+                1 if np.isfinite(self.mean_range).all() else self.count / (self.count + FEW_TIES)
+            )
+            slack = FLAT_SLACK * share * (lower == upper)
             return np.maximum(lower - slack, -FAR), np.minimum(upper + slack, FAR)
         return lower, upper
 
