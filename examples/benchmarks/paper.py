@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import common
+import numpy as np
 import pandas as pd
 import paper_claims
 import paper_runs
@@ -45,12 +46,14 @@ def show_areas(title: str, result: ib.ReplayResult, seconds: pd.Series, against:
     for method, taken in seconds.items():
         line = lines[method] = {"processor minutes": f"{taken / 60:.0f}"}
         for metric in metrics:
+            if curve(result, method, metric).empty:
+                continue
             own, ends = area(result, method, metric), curve(result, method, metric).iloc[:, -1]
             excess = own - area(result, against, metric, last=ends.name)
             line[metric] = common.mean_se(own)
             line[f"{metric} less {against}'s"] = common.mean_se(excess)
             line[f"last {metric}"] = common.mean_se(ends)
-    common.show(title, pd.DataFrame(lines).rename_axis("over the curve"))
+    common.show(title, pd.DataFrame(lines).fillna("").rename_axis("over the curve"))
 
 
 def figures(result: ib.ReplayResult, experiment: paper_runs.Experiment) -> dict[str, Figure]:
@@ -82,6 +85,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         experiment = paper_runs.experiment_of(name, args.data)
         for table in experiment.tables:
             result, seconds = paper_runs.replays(name, table, experiment.methods, args)
+            if not experiment.predicts:
+                # It gives some columns levels, and a level's probability is no density.
+                result.curves.loc[result.curves["strategy"] == "default", "nll"] = np.nan
             show_areas(f"{name}, {table}", result, seconds, against="Icebreaker")
             show_claims(
                 f"{name}, {table}: the paper's claims", claims_of(table, result, experiment)

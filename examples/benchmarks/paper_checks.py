@@ -80,7 +80,7 @@ def ratings(args: argparse.Namespace) -> None:
     purchases = paper_runs.replays("movielens", "movielens", ["Icebreaker"], args)[0].purchases
     mended, last = next(iter(RATING_MODELS)), experiment.scored[-1]
     fits = [(mended, rounds) for rounds in experiment.scored[1:3] if rounds < last]
-    fits += [(model, last) for model in [*RATING_MODELS, "default"]]
+    fits += [(model, last) for model in [*RATING_MODELS, "default, all real"]]
     cases = [
         {"model": model, "rounds": rounds, "seed": seed}
         for model, rounds in fits
