@@ -7,6 +7,7 @@ a small replay's time for ten seeds over its time for one, and sampling's time o
 
 import argparse
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import pandas as pd
 import paper
 import paper_claims
 import paper_runs
+from ratings import offsets
 
 import pyro_icebreaker as ib
 from pyro_icebreaker.simulate.protocol import split_table
@@ -38,7 +40,10 @@ RATING_MODELS = {
     "sum, scaled priors": {"pooling": "sum"},
     "mean, standard normal": {"network": "mlp"},
     "sum, standard normal": {"pooling": "sum", "network": "mlp"},
+    "default": None,
+    "default, all real": None,
 }
+SHRINKAGE = 5  # Average ratings that each offset starts with, as in ratings.py.
 # The first 100 rows of Boston, with how many of its last columns, and the model.
 SMALL_REPLAYS = {
     "the paper's model, 14 columns": (14, ib.Config.paper(num_epochs=500)),
@@ -55,6 +60,14 @@ def departures(args: argparse.Namespace) -> None:
     paper.show_claims("with Eq. 15", paper_claims.eddi_claims(result, "Eq. 15", spend))
 
 
+def _with_offsets(bought: pd.DataFrame, shown: pd.DataFrame) -> pd.DataFrame:
+    """As for the models, only bought ratings teach of the movies. A user's own shift them all."""
+    nobody = np.full(bought.shape[1], np.nan)
+    movies = offsets(np.vstack([bought, nobody]), SHRINKAGE, SHRINKAGE)[-1]
+    users = (shown - movies).sum(axis=1) / (shown.count(axis=1) + SHRINKAGE)
+    return pd.DataFrame(np.add.outer(users.to_numpy(), movies), shown.index, shown.columns)
+
+
 def rating_errors(
     model: str, rounds: int, seed: int, purchases: pd.DataFrame, data: Path | None
 ) -> dict[str, float]:
@@ -65,31 +78,33 @@ def rating_errors(
     own = purchases[(purchases["seed"] == seed) & (purchases["round"] <= rounds)]
     known = split.start.notna().to_numpy(copy=True)
     known[split.pool.index.get_indexer(own["row"]), frame.columns.get_indexer(own["column"])] = True
-    config = paper_runs.Method("", RATING_MODELS.get(model)).config(experiment, data is None)
-    schema = experiment.schema("movielens", frame)
-    posterior = ib.fit(split.pool.where(known), None, schema, config, seed)
+    bought = split.pool.where(known)
+    if model == "shrunken offsets":
+        impute = partial(_with_offsets, bought)
+    else:
+        config = paper_runs.Method("", RATING_MODELS[model]).config(experiment, data is None)
+        schema = None if model == "default" else experiment.schema("movielens", frame)
+        impute = ib.fit(bought, None, schema, config, seed).impute
     none, given = (
-        np.sqrt(np.nanmean((posterior.impute(shown) - split.truth).to_numpy() ** 2))
+        np.sqrt(np.nanmean((impute(shown) - split.truth).to_numpy() ** 2))
         for shown in (split.test * np.nan, split.test)
     )
     return {"given none": none, "given all": given, "percent off": 100 * (1 - given / none)}
 
 
-def ratings(args: argparse.Namespace) -> None:
+def new_users(args: argparse.Namespace) -> None:
     experiment = paper_runs.experiment_of("movielens", args.data)
     purchases = paper_runs.replays("movielens", "movielens", ["Icebreaker"], args)[0].purchases
-    mended, last = next(iter(RATING_MODELS)), experiment.scored[-1]
-    fits = [(mended, rounds) for rounds in experiment.scored[1:3] if rounds < last]
-    fits += [(model, last) for model in [*RATING_MODELS, "default, all real"]]
     cases = [
         {"model": model, "rounds": rounds, "seed": seed}
-        for model, rounds in fits
+        for rounds in sorted({experiment.scored[1], experiment.scored[-1]})
+        for model in [*RATING_MODELS, "shrunken offsets"]
         for seed in range(experiment.seeds)
     ]
     shared = {"purchases": purchases, "data": args.data}
     runs = common.run_all(rating_errors, cases, args.out, args.jobs, **shared).drop(columns="seed")
     common.show(
-        "RMSE of new users", runs.groupby(["model", "rounds"], sort=False).agg(common.mean_se)
+        "RMSE of new users", runs.groupby(["rounds", "model"], sort=False).agg(common.mean_se)
     )
 
 
@@ -132,7 +147,7 @@ def speed(args: argparse.Namespace) -> None:
     common.show("Sampling's time over a VAE's", ratios.agg([common.mean_se]), index=False)
 
 
-CHECKS = {"departures": departures, "ratings": ratings, "speed": speed}
+CHECKS = {"departures": departures, "ratings": new_users, "speed": speed}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -41,7 +41,8 @@ def test_paper_checks(benchmark, capsys):
     benchmark("paper_checks").main(["--quick"])
     output = capsys.readouterr().out
     assert len(lines_of(output, "nll less")) == 4
-    assert float(lines_of(output, "default, all real | 2")[0].split("|")[5].split("±")[0]) > 3
+    for model in ("default, all real", "shrunken offsets"):
+        assert float(lines_of(output, f"2 | {model}")[0].split("|")[5].split("±")[0]) > 3
     assert float(lines_of(output, "the paper's model")[0].split("|")[4]) > 1
 
 
