@@ -94,7 +94,7 @@ EXPERIMENTS = {
         ("movielens",), load_movielens, "movielens", 3, 2000, (1, 2, 5, 10, 15), False, 0.005, 0.2
     ),
     "icu": Experiment(
-        ("icu_physionet2012",), load_icu, "mimic", 3, 50, (5, 10, 20, 35, 50), True, 0.005
+        ("icu_physionet2012",), load_icu, "mimic", 10, 50, (5, 10, 20, 35, 50), True, 0.005
     ),
 }
 
@@ -148,7 +148,7 @@ METHODS = {
     # A level's probability is no density, so only this one's nll of all cells is comparable.
     "default, all real": Method("auto", None),
 }
-# Each changes one thing, on Boston.
+# Each changes one thing.
 VARIANTS = {
     "one seed at a time": Method("icebreaker", {}, together=1),
     "every round afresh": Method("icebreaker", {}, fresh="all"),
@@ -158,6 +158,11 @@ VARIANTS = {
     "to 550 cells, 10 particles, two passes": Method("icebreaker", AUTHORS, last=1),
     "Eq. 15": Method("icebreaker", {"objective": "printed"}),
     "PA-BELGAM, Eq. 15": Method("scatter", {"objective": "printed"}),
+    "P-VAE, Eq. 15": Method("scatter", {"objective": "printed", "point_estimate": True}),
+    "Row AT, Eq. 15": Method("row_bald", {"objective": "printed"}),
+    "PA-BELGAM, 10 particles, two passes": Method("scatter", AUTHORS),
+    "PA-BELGAM, temperature 0.1": Method("scatter", {"temperature": 0.1}),
+    "whole rows at random": Method("rows", {}),
     "default, one seed at a time": Method("auto", None, together=1, infers_types=True),
     "default, every round afresh": Method("auto", None, fresh="all", infers_types=True),
     "default, scored rounds warm too": Method("auto", None, fresh="none", infers_types=True),
