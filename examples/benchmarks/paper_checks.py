@@ -1,8 +1,9 @@
 """What our ways of running the paper's experiments change, and what they save.
 
-`departures`: Boston again, with one thing changed. `ratings`: what a new user's own ratings take
-off the RMSE, for the cells that Icebreaker bought in paper.py, whose --out this shares. `speed`:
-a small replay's time for ten seeds over its time for one, and sampling's time over a VAE's.
+`departures`: Boston again, with one thing changed. `suspects`: the claims again where one did not
+hold, with a possible cause changed. `ratings`: what a new user's own ratings take off the RMSE,
+for the cells that Icebreaker bought in paper.py, whose --out this shares. `speed`: a small replay's
+time for ten seeds over its time for one, and sampling's time over a VAE's.
 """
 
 import argparse
@@ -33,7 +34,18 @@ DEPARTURES = [
     ),
     ("imputation", "default", *(name for name in paper_runs.VARIANTS if "default" in name)),
     ("prediction", "Icebreaker", *(name for name in paper_runs.VARIANTS if "550" in name)),
-    ("prediction", "Icebreaker", "Eq. 15", "PA-BELGAM", "PA-BELGAM, Eq. 15"),
+]
+PAPERS_METHODS = ("Icebreaker", *paper_claims.BASELINES)
+PRINTED = {"Icebreaker": "Eq. 15"} | {name: f"{name}, Eq. 15" for name in paper_claims.BASELINES}
+SUSPECTS = [
+    ("imputation", "boston", {"Icebreaker": "every round afresh"}),
+    ("imputation", "boston", {"Icebreaker": "10 particles, two passes"}),
+    ("prediction", "boston", PRINTED),
+    ("prediction", "boston", {"Row AT": "whole rows at random"}),
+    ("prediction", "energy", PRINTED),
+    ("prediction", "energy", {"PA-BELGAM": "PA-BELGAM, 10 particles, two passes"}),
+    ("prediction", "energy", {"PA-BELGAM": "PA-BELGAM, temperature 0.1"}),
+    ("icu", "icu_physionet2012", {"Icebreaker": "Eq. 15"}),
 ]
 RATING_MODELS = {
     "mean, scaled priors": {},
@@ -56,8 +68,15 @@ def departures(args: argparse.Namespace) -> None:
     for name, *methods in DEPARTURES:
         result, seconds = paper_runs.replays(name, "boston", methods, args)
         paper.show_areas(f"{name}: changes to {methods[0]}", result, seconds, against=methods[0])
-    spend = paper_runs.experiment_of("prediction", args.data).spend
-    paper.show_claims("with Eq. 15", paper_claims.eddi_claims(result, "Eq. 15", spend))
+
+
+def suspects(args: argparse.Namespace) -> None:
+    for name, table, variants in SUSPECTS[: 1 if args.quick else None]:
+        result, seconds = paper_runs.replays(name, table, PAPERS_METHODS, args, variants)
+        title = f"{name}, {table}, with {'; '.join(variants.values())}"
+        paper.show_areas(title, result, seconds, against="Icebreaker")
+        experiment = paper_runs.experiment_of(name, args.data)
+        paper.show_claims(f"{title}: the claims", paper.claims_of(table, result, experiment))
 
 
 def _with_offsets(bought: pd.DataFrame, shown: pd.DataFrame) -> pd.DataFrame:
@@ -147,7 +166,7 @@ def speed(args: argparse.Namespace) -> None:
     common.show("Sampling's time over a VAE's", ratios.agg([common.mean_se]), index=False)
 
 
-CHECKS = {"departures": departures, "ratings": new_users, "speed": speed}
+CHECKS = {"departures": departures, "suspects": suspects, "ratings": new_users, "speed": speed}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

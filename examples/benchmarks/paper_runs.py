@@ -1,6 +1,6 @@
 """The Icebreaker paper's experiments and methods, as replays at the paper's sizes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -214,14 +214,21 @@ def experiment_of(name: str, data: Path | None) -> Experiment:
 
 
 def replays(
-    name: str, table: str, methods: Sequence[str], args: Any
+    name: str,
+    table: str,
+    methods: Sequence[str],
+    args: Any,
+    variants: Mapping[str, str] | None = None,
 ) -> tuple[ib.ReplayResult, pd.Series]:
-    """A table's runs, with methods in the place of strategies, and each one's processor seconds."""
-    experiment = experiment_of(name, args.data)
-    cases = [{"name": name, "table": table, "method": method} for method in methods]
+    """A table's runs, with methods in the place of strategies, and each one's processor seconds.
+
+    A method that has one of the ``variants`` is run as that, under its own name.
+    """
+    experiment, variants = experiment_of(name, args.data), variants or {}
+    cases = [{"name": name, "table": table, "method": variants.get(m, m)} for m in methods]
     runs = common.run_all(
         replay, cases, args.out, args.jobs, seeds=range(experiment.seeds), data=args.data
-    ).set_index("method")
+    ).set_axis(list(methods))
     parts = {
         part: pd.concat(
             [pd.DataFrame(lines).assign(strategy=method) for method, lines in runs[part].items()],

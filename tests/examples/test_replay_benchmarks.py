@@ -1,5 +1,7 @@
 """The benchmarks that replay, in their quick mode on generated data."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -44,6 +46,14 @@ def test_paper_checks(benchmark, capsys):
     for model in ("default, all real", "shrunken offsets"):
         assert float(lines_of(output, f"2 | {model}")[0].split("|")[5].split("±")[0]) > 3
     assert float(lines_of(output, "the paper's model")[0].split("|")[4]) > 1
+
+
+def test_a_variant_runs_under_its_methods_name(benchmark):
+    runs, args = benchmark("paper_runs"), SimpleNamespace(data=None, out=None, jobs=1)
+    result, _ = runs.replays("imputation", "boston", ["P-VAE"], args, {"P-VAE": "PA-BELGAM"})
+    own = runs.replay("imputation", "boston", "PA-BELGAM", [0, 1], None)["curves"]
+    assert set(result.curves["strategy"]) == {"P-VAE"}
+    np.testing.assert_allclose(result.curves["nll"], own["nll"], atol=1e-6)
 
 
 @pytest.mark.parametrize("method", ["Icebreaker", "Row AT"])
