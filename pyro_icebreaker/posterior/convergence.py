@@ -85,9 +85,9 @@ def mixing_of(predictor: Predictor, training: Cells) -> Mixing | None:
         return None
     predictor = predictor.with_particles(steady_particles(len(training), least=16))
     has_levels = np.array([each.column.has_levels for each in predictor.codec.likelihoods])
-    has_data = predictor.codec.has_data
-    numbers = _of_numbers(predictor, training, has_data & ~has_levels)
-    levels = _of_levels(predictor, training, has_data & has_levels)
+    is_measured = training.measured.any(0)  # Among ratings, even an unrated item `has_data`.
+    numbers = _of_numbers(predictor, training, is_measured & ~has_levels)
+    levels = _of_levels(predictor, training, is_measured & has_levels)
     columns, means, spreads = (
         np.concatenate(pair, -1) for pair in zip(numbers, levels, strict=True)
     )

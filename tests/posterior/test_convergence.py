@@ -57,6 +57,17 @@ def test_frozen_chains_do_not_look_mixed(posterior):
         assert np.median(r_hat[name]) > 1.5 and np.median(ess[name]) < 16
 
 
+def test_ratings_with_unrated_items_are_judged_on_the_rated_ones():
+    rng = np.random.default_rng(0)
+    ratings = pd.DataFrame(rng.integers(1, 6, (30, 50))).mask(rng.random((30, 50)) < 0.5)
+    ratings.loc[:, 3:] = np.nan
+    schema = dict.fromkeys(ratings, ib.Ordinal([1, 2, 3, 4, 5]))
+    posterior = ib.fit(ratings, schema=schema, config=ib.Config(num_steps=60, num_draws=32))
+    fitted = fitted_of(posterior)
+    assert set(convergence.mixing_of(fitted.predictor, fitted.training).columns) == {0, 1, 2}
+    assert posterior.impute(ratings).notna().all(axis=None)
+
+
 def test_loo_pit_is_about_uniform(posterior):
     data = posterior.to_arviz()
     is_old = az.__version__.startswith("0.")
