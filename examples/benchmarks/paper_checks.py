@@ -36,14 +36,17 @@ DEPARTURES = [
     ("prediction", "Icebreaker", *(name for name in paper_runs.VARIANTS if "550" in name)),
 ]
 PAPERS_METHODS = ("Icebreaker", *paper_claims.BASELINES)
-PRINTED = {"Icebreaker": "Eq. 15"} | {name: f"{name}, Eq. 15" for name in paper_claims.BASELINES}
+PRINTED, AS_AUTHORS = (
+    {"Icebreaker": change} | {name: f"{name}, {change}" for name in paper_claims.BASELINES}
+    for change in ("Eq. 15", "10 particles, two passes")
+)
 SUSPECTS = [
     ("imputation", "boston", {"Icebreaker": "every round afresh"}),
     ("imputation", "boston", {"Icebreaker": "10 particles, two passes"}),
     ("prediction", "boston", PRINTED),
     ("prediction", "boston", {"Row AT": "whole rows at random"}),
     ("prediction", "energy", PRINTED),
-    ("prediction", "energy", {"PA-BELGAM": "PA-BELGAM, 10 particles, two passes"}),
+    ("prediction", "energy", AS_AUTHORS),
     ("prediction", "energy", {"PA-BELGAM": "PA-BELGAM, temperature 0.1"}),
     ("icu", "icu_physionet2012", {"Icebreaker": "Eq. 15"}),
 ]

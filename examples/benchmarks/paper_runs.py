@@ -161,6 +161,8 @@ VARIANTS = {
     "P-VAE, Eq. 15": Method("scatter", {"objective": "printed", "point_estimate": True}),
     "Row AT, Eq. 15": Method("row_bald", {"objective": "printed"}),
     "PA-BELGAM, 10 particles, two passes": Method("scatter", AUTHORS),
+    "P-VAE, 10 particles, two passes": Method("scatter", AUTHORS | {"point_estimate": True}),
+    "Row AT, 10 particles, two passes": Method("row_bald", AUTHORS),
     "PA-BELGAM, temperature 0.1": Method("scatter", {"temperature": 0.1}),
     "whole rows at random": Method("rows", {}),
     "default, one seed at a time": Method("auto", None, together=1, infers_types=True),
