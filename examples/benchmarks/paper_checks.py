@@ -16,8 +16,8 @@ import common
 import numpy as np
 import pandas as pd
 import paper
-import paper_claims
 import paper_runs
+from paper_runs import PAPERS_METHODS, all_with
 from ratings import offsets
 
 import pyro_icebreaker as ib
@@ -35,18 +35,13 @@ DEPARTURES = [
     ("imputation", "default", *(name for name in paper_runs.VARIANTS if "default" in name)),
     ("prediction", "Icebreaker", *(name for name in paper_runs.VARIANTS if "550" in name)),
 ]
-PAPERS_METHODS = ("Icebreaker", *paper_claims.BASELINES)
-PRINTED, AS_AUTHORS = (
-    {"Icebreaker": change} | {name: f"{name}, {change}" for name in paper_claims.BASELINES}
-    for change in ("Eq. 15", "10 particles, two passes")
-)
 SUSPECTS = [
     ("imputation", "boston", {"Icebreaker": "every round afresh"}),
     ("imputation", "boston", {"Icebreaker": "10 particles, two passes"}),
-    ("prediction", "boston", PRINTED),
+    ("prediction", "boston", all_with("Eq. 15")),
     ("prediction", "boston", {"Row AT": "whole rows at random"}),
-    ("prediction", "energy", PRINTED),
-    ("prediction", "energy", AS_AUTHORS),
+    ("prediction", "energy", all_with("Eq. 15")),
+    ("prediction", "energy", all_with("10 particles, two passes")),
     ("prediction", "energy", {"PA-BELGAM": "PA-BELGAM, temperature 0.1"}),
     ("icu", "icu_physionet2012", {"Icebreaker": "Eq. 15"}),
 ]

@@ -8,6 +8,7 @@ from typing import Any
 import common
 import numpy as np
 import pandas as pd
+from paper_claims import BASELINES
 from ratings import load_ratings
 
 import pyro_icebreaker as ib
@@ -148,21 +149,27 @@ METHODS = {
     # A level's probability is no density, so only this one's nll of all cells is comparable.
     "default, all real": Method("auto", None),
 }
+PAPERS_METHODS = ("Icebreaker", *BASELINES)
+COMMON_CHANGES = {"Eq. 15": {"objective": "printed"}, "10 particles, two passes": AUTHORS}
+
+
+def all_with(change: str) -> dict[str, str]:
+    """The name of each of the paper's methods' variants. Icebreaker's is the change's own."""
+    return {name: f"{name}, {change}" for name in PAPERS_METHODS} | {"Icebreaker": change}
+
+
 # Each changes one thing.
 VARIANTS = {
     "one seed at a time": Method("icebreaker", {}, together=1),
     "every round afresh": Method("icebreaker", {}, fresh="all"),
     "scored rounds warm too": Method("icebreaker", {}, fresh="none"),
-    "10 particles, two passes": Method("icebreaker", AUTHORS),
     "to 550 cells, every round afresh": Method("icebreaker", {}, fresh="all", last=1),
     "to 550 cells, 10 particles, two passes": Method("icebreaker", AUTHORS, last=1),
-    "Eq. 15": Method("icebreaker", {"objective": "printed"}),
-    "PA-BELGAM, Eq. 15": Method("scatter", {"objective": "printed"}),
-    "P-VAE, Eq. 15": Method("scatter", {"objective": "printed", "point_estimate": True}),
-    "Row AT, Eq. 15": Method("row_bald", {"objective": "printed"}),
-    "PA-BELGAM, 10 particles, two passes": Method("scatter", AUTHORS),
-    "P-VAE, 10 particles, two passes": Method("scatter", AUTHORS | {"point_estimate": True}),
-    "Row AT, 10 particles, two passes": Method("row_bald", AUTHORS),
+    **{
+        variant: replace(METHODS[name], changes=METHODS[name].changes | settings)
+        for change, settings in COMMON_CHANGES.items()
+        for name, variant in all_with(change).items()
+    },
     "PA-BELGAM, temperature 0.1": Method("scatter", {"temperature": 0.1}),
     "whole rows at random": Method("rows", {}),
     "default, one seed at a time": Method("auto", None, together=1, infers_types=True),
