@@ -23,8 +23,8 @@ import pyro_icebreaker as ib
 from pyro_icebreaker.acquire.strategies.evidence import Evidence
 from pyro_icebreaker.acquire.strategies.registry import choose_cells
 from pyro_icebreaker.effects.cohort import Cohort
-from pyro_icebreaker.effects.families import Cox
-from pyro_icebreaker.effects.formula import Formula
+from pyro_icebreaker.effects.formulas.formula import Formula
+from pyro_icebreaker.effects.regressions.cox import Cox
 from pyro_icebreaker.files.declarations import table_schema
 from pyro_icebreaker.files.price_list import build_prices
 

@@ -19,6 +19,7 @@ def estimate(
     formula: study_options.Formula = None,
     family: study_options.Family = None,
     terms: study_options.Terms = None,
+    method: study_options.Method = None,
     probabilities: Annotated[
         str | None,
         typer.Option(metavar="COL", help="A table's column with each row's chance of an assay."),
@@ -36,6 +37,7 @@ def estimate(
 ) -> None:
     """Estimate effects with 95% intervals, and state the method."""
     from pyro_icebreaker.effects.estimate import estimate as estimate_table
+    from pyro_icebreaker.effects.results.details import coefficients
     from pyro_icebreaker.files.read import read_table
     from pyro_icebreaker.files.write import atomic_output, check_output, table_format, write_table
     from pyro_icebreaker.study.destinations import check_destination
@@ -58,20 +60,20 @@ def estimate(
         study = Study.open(source)
         for path in common.paths(output, plot):
             check_destination(study, path)
-        result = study.estimate(formula, family, terms=terms, seed=seed)
+        result = study.estimate(formula, family, terms=terms, method=method, seed=seed)
     elif formula is None:
         raise IcebreakerError('A table needs --formula, such as --formula "y ~ x + age".')
     else:
         table = read_table(source, id_column, schema=schema, **reading)
-        model, settings = (formula, family or "linear"), read_config(config)
+        model, chosen = (formula, family or "linear"), common.given(terms=terms, method=method)
         with common.naming(source):
             result = estimate_table(
-                table, *model, probabilities, schema, seed, terms=terms, config=settings
+                table, *model, probabilities, schema, seed, config=read_config(config), **chosen
             )
 
     typer.echo(f"{result}\n\n{textwrap.fill(result.methods, 100)}")
     if output is not None:
-        write_table(result.table().reset_index(), output, index=False, protect=inputs)
+        write_table(coefficients(result), output, index=False, protect=inputs)
     if plot is not None:
         with atomic_output(plot, inputs) as path:
             result.plot().savefig(path, dpi=150)

@@ -142,6 +142,7 @@ def change(
     formula: options.Formula = None,
     family: options.Family = None,
     terms: options.Terms = None,
+    method: options.Method = None,
     no_target: Annotated[
         bool, typer.Option("--no-target", help="The same as --goal fill.")
     ] = False,
@@ -158,7 +159,7 @@ def change(
         prices=prices,
         row_fee=row_fee,
         schema=options.declarations(schema, types),
-        goal=options.stated_goal(goal, targets, columns, formula, family, terms),
+        goal=options.stated_goal(goal, targets, columns, formula, family, terms, method),
         capacity=capacity,
         strategy=strategy,
         audit_share=audit_share,

@@ -19,6 +19,7 @@ class Export(StrEnum):
     imputations = "imputations"
     ledger = "ledger"
     weights = "weights"
+    table1 = "table1"
     schema = "schema"
     prices = "prices"
 
@@ -39,6 +40,7 @@ def init(
     formula: options.Formula = None,
     family: options.Family = None,
     terms: options.Terms = None,
+    method: options.Method = None,
     prices: common.PricesFile = None,
     row_fee: common.RowFee = 0.0,
     budget: Annotated[
@@ -58,7 +60,7 @@ def init(
     from pyro_icebreaker.files.read import read_table
     from pyro_icebreaker.study.study import Study
 
-    stated = options.stated_goal(goal, targets, columns, formula, family, terms)
+    stated = options.stated_goal(goal, targets, columns, formula, family, terms, method)
     declared = options.declarations(schema, types)
     known = read_table(table, id_column, schema=declared, **reading)
     made = Study.create(
@@ -178,15 +180,21 @@ def export(
     valid: Annotated[
         bool, typer.Option("--valid", help="Fill levels and counts with possible values.")
     ] = False,
+    by: Annotated[
+        str | None, typer.Option(metavar="COL", help="The column whose levels divide Table 1.")
+    ] = None,
     seed: common.Seed = 0,
 ) -> None:
     """Write a study's table, measured or filled in, or its ledger."""
+    from pyro_icebreaker.effects.results.description import flat
     from pyro_icebreaker.files.write import mice_long, table_format, write_table
     from pyro_icebreaker.study.destinations import check_destination
 
     what = what or (Export.imputations if draws else Export.measured)
     if draws and what != Export.imputations:
         raise IcebreakerError(f"--draws goes with --what imputations, not with --what {what}.")
+    if by and what != Export.table1:
+        raise IcebreakerError(f"--by goes with --what table1, not with --what {what}.")
     opened = options.open_study(study)
     check_destination(opened, output)
     table_format(output)
@@ -199,6 +207,7 @@ def export(
             opened.table(), opened.imputations(draws or 20, seed)
         ),
         Export.weights: lambda: opened.weights(seed),
+        Export.table1: lambda: flat(opened.describe(by)),
         Export.ledger: opened.ledger,
         Export.schema: lambda: opened.schema().to_frame(),
         Export.prices: opened.prices,

@@ -74,6 +74,13 @@ Formula = Annotated[
 Family = Annotated[
     str | None, typer.Option(metavar="NAME", help="linear (the default), logistic, poisson or cox.")
 ]
+Method = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="For an effect: auto, design, estimated-weights, imputation or complete.",
+    ),
+]
 Terms = Annotated[
     list[str] | None,
     typer.Option("--term", metavar="T", help="A term that matters; repeat it for more."),
@@ -87,6 +94,7 @@ def stated_goal(
     formula: str | None,
     family: str | None,
     terms: list[str] | None,
+    method: str | None = None,
 ) -> Goal | None:
     """The goal that the options state, or None if none of them is given."""
     from pyro_icebreaker.acquire.goals.goal import Goal
@@ -97,6 +105,7 @@ def stated_goal(
         "--formula": ("effect", "formula", formula),
         "--family": ("effect", "family", family),
         "--term": ("effect", "terms", terms),
+        "--method": ("effect", "method", method),
     }
     given = {flag: option for flag, option in options.items() if option[2]}
     chosen = name.value if name else next((owner for owner, *_ in given.values()), None)
@@ -152,10 +161,10 @@ def deliver(orders: pd.DataFrame, study: Path, output: Path | None, verb: str) -
         f"{verb} {counted(len(orders), 'cell')} in {counted(orders['row'].nunique(), 'row')}, "
         f"costing {amount(orders['price'].sum())}"
     )
-    orders = orders.round({"gain": 4})
+    orders = open_study(study).lab_sheet(orders)
     if output is None:
         if len(orders):
-            shown = orders[["order", "row", "column", "price", "gain", "reason"]]
+            shown = orders.drop(columns=["value", "status"])
             typer.echo(shown.to_string(index=False, na_rep=""))
         say(f"{summary}.")
         return

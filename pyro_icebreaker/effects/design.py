@@ -1,101 +1,313 @@
-"""How much each row is worth measuring.
+"""How a table's measured rows stand for its cohort: the method, and any weights."""
 
-A coefficient's variance is least when rows are drawn in proportion to the spread of their
-influence on it, given what is known of them, over the root of their price.
-"""
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from pyro_icebreaker.effects.coding import Coding, check_rows, fewest_rows
+from pyro_icebreaker.effects.checks import check_count, fewest_rows
 from pyro_icebreaker.effects.cohort import Cohort
-from pyro_icebreaker.effects.families import REGRESSIONS, Regression, Rows
-from pyro_icebreaker.effects.formula import Formula
-from pyro_icebreaker.effects.two_phase import Tilt
+from pyro_icebreaker.effects.imputation import can_draw_outcomes
+from pyro_icebreaker.effects.response import estimated_chances, sampling_records
+from pyro_icebreaker.effects.waves import Waves
 from pyro_icebreaker.errors import IcebreakerError
+from pyro_icebreaker.tables.cells import listed, shown
+from pyro_icebreaker.tables.wording import counted
 
-PILOT_ROWS = 40
-_STACKED_ROWS = 20_000
+METHODS = ("auto", "complete", "design", "estimated weights", "imputation")
+
+_FEW_RESULTS, _LARGE_PART = 3, 0.15
+_TOGETHER = 0.9  # of the incomplete rows lack all the costly columns, if there were two phases
 
 
-def pilot_worth(cohort: Cohort, terms: list[str]) -> np.ndarray:
-    """[row]: the spread of the influence while nothing is known of the costly columns.
+@dataclass(frozen=True)
+class Design:
+    """A method, and a `cohort` that knows which of its rows are used, with which weights.
 
-    For a costly covariate that is the size of the outcome's residual from the cheap terms, so a
-    yes/no outcome gives about as many cases as controls. For a costly outcome it is how far the
-    row's covariates lie from the rest.
+    Attributes:
+        chances: [row]: each row's chance of a result, if the cohort's `weights` follow from it.
+        waves: The draws, if they are known.
+        left_out: The counts of the table's rows that are not in the cohort, by the reason.
+        records: The columns that were set aside, as they only record the sampling.
+        notes: What a reader must know, in sentences for a paper.
+        advice: What only the user needs to know.
     """
-    worth, formula = np.ones(len(cohort)), cohort.formula.without(cohort.costly)
-    needed = formula.columns
-    if cohort.outcome_is_costly:
-        needed = [name for name in needed if name not in formula.outcome_columns]
-    known = np.isnan([worth, *(cohort.values[name] for name in needed)]).sum(0) == 0
-    coding, rows = _cheap_rows(cohort, formula, needed, known)
-    if cohort.outcome_is_costly:
-        focus = coding.of_terms(terms or cohort.costly_terms)
-        if not focus.any():
-            return worth
-        x = rows.x - rows.x.mean(0) if formula.family == "cox" else rows.x
-        spread = joint_spread(np.linalg.pinv(x).T[:, focus] ** 2)
+
+    cohort: Cohort
+    method: str
+    chances: np.ndarray | None = None
+    waves: Waves | None = None
+    left_out: tuple[tuple[str, int], ...] = ()
+    records: tuple[Hashable, ...] = ()
+    notes: tuple[str, ...] = ()
+    advice: tuple[str, ...] = ()
+
+    @property
+    def is_sample_alone(self) -> bool:
+        """Whether the table is itself a weighted sample from a cohort that it lacks."""
+        return bool((self.cohort.table_weights != 1).any())
+
+    def noting(self, *notes: str) -> Design:
+        return replace(self, notes=(*notes, *self.notes))
+
+    def leaving_out(self, reason: str, count: int, note: str) -> Design:
+        if not count:
+            return self
+        return replace(self, left_out=((reason, count), *self.left_out)).noting(note)
+
+    def after_withdrawals(self, count: Any) -> Design:
+        note = f"We left out {counted(int(count), 'withdrawn row')}."
+        return self.leaving_out("withdrawn", int(count), note)
+
+
+def checked_method(method: Any) -> str:
+    spelled = str(method).replace("_", " ").replace("-", " ").lower()
+    if spelled not in METHODS:
+        raise IcebreakerError(f"There is no method {shown(method)}; they are {listed(METHODS)}.")
+    return spelled
+
+
+def design_of(cohort: Cohort, probabilities: Any, method: str = "auto") -> Design:
+    """`probabilities` is None, a number for each row, or a record of rounds."""
+    not_asked, cohort = int(np.sum(~cohort.applicable)), cohort.subset(cohort.applicable)
+    is_stated = probabilities is not None and not isinstance(probabilities, pd.DataFrame)
+    if is_stated and _is_sample_alone(cohort, Waves.single(probabilities, cohort).pooled):
+        design = _sample_alone(cohort, probabilities, method)
     else:
-        check_rows(rows, formula)
-        spread = np.abs(REGRESSIONS[formula.family].fit(rows).residuals(rows))
-    worth[known] = spread / (spread.mean() or 1.0)
-    return worth
+        design = _of_a_cohort(cohort, probabilities, method)
+    if cohort.skipped.any():
+        return design.noting("The estimate describes the rows that are asked its questions.")
+    return design.leaving_out(
+        "a question is not asked",
+        not_asked,
+        f"We left out {counted(not_asked, 'row')} in which a question of the formula is not asked, "
+        "or not known to be.",
+    )
 
 
-def _cheap_rows(
-    cohort: Cohort, formula: Formula, needed: list[str], known: np.ndarray
-) -> tuple[Coding, Rows]:
-    blank = np.full(known.sum(), np.nan)
-    values = {n: cohort.values[n][known] if n in needed else blank for n in formula.columns}
-    coding = Coding(formula, cohort.schema, values)
-    coding.check_values(values, cohort.table.index[known])
-    return coding, coding.rows(values)
+def _of_a_cohort(cohort: Cohort, probabilities: Any, method: str) -> Design:
+    if method == "design" and probabilities is None and not cohort.settled.all():
+        raise IcebreakerError(
+            "The method 'design' needs known probabilities, and no rows were drawn at random. Give "
+            "probabilities, or choose another method."
+        )
+    if method == "complete" or cohort.complete.all():
+        return _complete(cohort)
+    if cohort.settled.all():
+        return _imputed(cohort)
+    if probabilities is not None and method in ("auto", "design"):
+        return _with_probabilities(cohort, probabilities, method)
+    return _missing_at_random(cohort, method)
 
 
-def learned_worth(cohort: Cohort, terms: list[str], num_assays: float) -> np.ndarray | None:
-    """[row]: the predictive spread of the influence on `terms`, or None if it is too early."""
-    formula = cohort.formula
-    if cohort.complete.sum() < max(PILOT_ROWS, fewest_rows(len(formula.terms))):
-        return None
-    try:
-        check_rows(cohort.coding.rows(cohort.values_at(cohort.complete)), formula)
-        focus = cohort.coding.of_terms(terms or cohort.costly_terms)
-        plausible, inside = cohort.plausible
-        tilt = expected_tilt(cohort, plausible, focus, num_assays)
-        model = expected_fit(cohort, plausible, tilt)
-    except IcebreakerError:  # such as a level that has not turned up yet
-        return None
-    return joint_spread((tilt.influence(model, plausible)[..., focus] * inside[..., None]).var(0))
+def _complete(cohort: Cohort) -> Design:
+    used, lost = cohort.complete, int(np.sum(~cohort.complete & ~cohort.skipped))
+    design = Design(cohort.using(used, 1.0 * used), "complete")
+    if not lost:
+        return design
+    return design.noting(
+        f"We left out {counted(lost, 'incomplete row')}, which assumes that being complete has "
+        "nothing to do with the outcome, given the covariates."
+    )
 
 
-def expected_fit(cohort: Cohort, plausible: Rows, tilt: Tilt) -> Regression:
-    """The fit to the whole cohort as `plausible` [draw, row] has it."""
-    return tilt.fit(REGRESSIONS[cohort.formula.family], *_stacked(plausible))
+def _imputed(cohort: Cohort) -> Design:
+    used = (cohort.has_outcome | can_draw_outcomes(cohort)) & ~cohort.skipped & ~cohort.undecided
+    design = Design(cohort.using(used), "imputation")
+    if not (unused := int(np.sum(~used & ~cohort.skipped))):
+        return design
+    return design.noting(
+        f"{counted(unused, 'row')} did not enter the regression, for lack of the outcome"
+        + (" or of the answer that a question depends on." if cohort.undecided.any() else ".")
+    )
 
 
-def expected_tilt(cohort: Cohort, plausible: Rows, focus: np.ndarray, num_assays: float) -> Tilt:
-    """The tilt that the estimator would choose for about `num_assays` rows, half of them cases."""
-    if cohort.formula.family != "logistic" or cohort.outcome_is_costly:
-        return Tilt()
-    tilt = Tilt(*case_control_rates(plausible.y.mean(0), num_assays))
-    return tilt.if_it_pays(*_stacked(plausible), focus)
+def _is_sample_alone(cohort: Cohort, chances: np.ndarray) -> bool:
+    """Whether far fewer rows lack a result than these `chances` [row] would leave of a cohort."""
+    lacking, expected = np.sum(~cohort.settled), np.sum(1 - chances)
+    too_few = expected - lacking > 4 * np.sqrt(chances @ (1 - chances)) + 0.25 * expected
+    return bool(not lacking or (too_few and lacking < len(cohort) / 2 and chances.all()))
 
 
-def _stacked(plausible: Rows) -> tuple[Rows, np.ndarray]:
-    """Some of the drawn tables as one, with weights that make them count as one."""
-    num_draws, num_rows = plausible.y.shape
-    count = int(np.clip(_STACKED_ROWS // num_rows, 1, num_draws))
-    return plausible[:: num_draws // count][:count].stacked(), np.full(count * num_rows, 1 / count)
+def _sample_alone(cohort: Cohort, probabilities: Any, method: str) -> Design:
+    if method == "estimated weights":
+        raise IcebreakerError(
+            "By its probabilities the table is a sample alone, so it has no cohort to estimate "
+            "weights from. Choose the method 'design'."
+        )
+    weights = 1 / Waves.single(probabilities, cohort, all_were_drawn=True).pooled
+    design = (
+        _complete(cohort) if method == "complete" or cohort.complete.all() else _imputed(cohort)
+    )
+    if (weights == 1).all():
+        return design
+    _check_sets(cohort, weights)
+    method = "design" if method == "auto" else method
+    return replace(design, cohort=design.cohort.as_a_sample(weights), method=method)
 
 
-def case_control_rates(events: np.ndarray, num_assays: float) -> tuple[float, float]:
-    """The shares of cases and of controls in a sample as balanced as `events` [row] allows."""
-    cases, controls = events.sum(), len(events) - events.sum()
-    sampled = min(cases, max(num_assays / 2, num_assays - controls))
-    return float(sampled / cases), float(min(1.0, (num_assays - sampled) / controls))
+def _without_records(
+    cohort: Cohort, has_probabilities: bool
+) -> tuple[Cohort, tuple[Hashable, ...]]:
+    records = sampling_records(cohort, has_probabilities)
+    return cohort.ignoring(records), tuple(records)
 
 
-def joint_spread(variances: np.ndarray) -> np.ndarray:
-    """[row] from [row, coefficient], with each coefficient counting alike."""
-    return np.sqrt((variances / np.maximum(variances.mean(0), 1e-300)).mean(1))
+def _missing_at_random(cohort: Cohort, method: str) -> Design:
+    """Weights need no model of the gaps to be right, so they are used wherever they can be: if
+    rows lack the costly columns together, and every kind of row had a chance to be measured."""
+    lacking = np.isnan([cohort.values[name] for name in cohort.costly]).all(0)
+    has_two_phases = lacking[~cohort.complete & ~cohort.skipped].mean() >= _TOGETHER
+    if method != "estimated weights" and not has_two_phases:
+        return _imputed(cohort)
+    _check_results(cohort)
+    cohort, records = _without_records(cohort, has_probabilities=False)
+    if method == "imputation" or (method == "auto" and cohort.is_matched):
+        return replace(_imputed(cohort), records=records)
+    if (kept := cohort.has_outcome | cohort.outcome_is_costly).all():
+        design = _estimated(cohort, method)
+    else:
+        design = _lacking_outcomes(_estimated(cohort.subset(kept).ignoring(records), method), kept)
+    return replace(design, records=records)
+
+
+def _estimated(cohort: Cohort, method: str) -> Design:
+    if (chances := estimated_chances(cohort)) is not None:
+        weights = np.where(cohort.settled, 1 / np.maximum(chances, 1e-12), 0.0)
+        _check_sets(cohort, weights)
+        return _weighted(cohort, "estimated weights", weights, chances)
+    if method == "estimated weights":
+        raise IcebreakerError(
+            "Some kinds of rows were almost never measured, so no weights can stand for them. "
+            "Measure some, or choose the method 'imputation'."
+        )
+    return _imputed(cohort).noting(
+        "Some kinds of rows were almost never measured. The models are extrapolated to them, "
+        "and the data cannot show whether that is right."
+    )
+
+
+def _with_probabilities(cohort: Cohort, probabilities: Any, method: str) -> Design:
+    """A few drawn rows cannot stand for all the unmeasured ones, whatever else is measured."""
+    _check_results(cohort)
+    kept = cohort.has_outcome | cohort.outcome_is_costly
+    if not kept.all():
+        return _lacking_outcomes(_of_a_cohort(cohort.subset(kept), probabilities, method), kept)
+    if not isinstance(probabilities, pd.DataFrame):
+        return _given(cohort, Waves.single(probabilities, cohort), method)
+    waves = Waves.of(probabilities, cohort.table.index)
+    drawn = waves.drawn.any(0)
+    results, passed_over = int(np.sum(drawn & cohort.settled)), waves.open[-1:].any(0) & ~drawn
+    for_other_columns = np.sum(passed_over & cohort.settled) > passed_over.sum() / 2
+    if results >= fewest_rows(len(cohort.formula.terms)) and not for_other_columns:
+        return _drawn(cohort, waves)
+    few = f"Only {results} of the measured rows come from a random draw for these columns"
+    if method == "design":
+        raise IcebreakerError(f"{few}, which is too few for the method 'design'. Ask for a round.")
+    design = _missing_at_random(cohort, method)
+    if for_other_columns:
+        return design
+    return design.noting(
+        f"{few}, which is too few to use its probabilities. The estimate assumes that cells are "
+        "missing at random."
+    )
+
+
+def _lacking_outcomes(design: Design, kept: np.ndarray) -> Design:
+    count = int(np.sum(~kept))
+    note = f"We left out {counted(count, 'row')} with no outcome on record."
+    return design.leaving_out("no outcome on record", count, note)
+
+
+def _given(cohort: Cohort, wave: Waves, method: str) -> Design:
+    """Probabilities that the user states, which are checked against the size of the cohort."""
+    weights, size = 1 / wave.pooled[wave.drawn[0]], np.sum(wave.pooled > 0)
+    # In a true design the weights add up to the cohort, give or take their sampling error.
+    noise = np.sqrt(max(weights @ (weights - 1), np.sum(1 / wave.pooled[wave.pooled > 0] - 1)))
+    if abs(weights.sum() - size) > 4 * noise + 0.1 * size:
+        raise IcebreakerError(
+            f"By these probabilities the {len(weights):,} measured rows stand for "
+            f"{weights.sum():,.0f}, but the table has {size:,}. Give each row's chance of being "
+            "measured, from 0 to 1, in a table of the whole cohort or of the sampled rows alone."
+        )
+    return _drawn(cohort, wave)
+
+
+def _drawn(cohort: Cohort, waves: Waves) -> Design:
+    if not (kept := waves.represented(cohort.settled)).all():
+        count, names = int(np.sum(~kept)), listed(cohort.table.index[~kept], 3)
+        design = _drawn(cohort.subset(kept), waves[:, kept])
+        design = replace(design, advice=(f"The rows with no chance are {names}.", *design.advice))
+        note = f"We left out {counted(count, 'row')} that had no chance of a result yet."
+        return design.leaving_out("no chance of a result yet", count, note)
+    if cohort.settled.all():
+        return _of_a_cohort(cohort, None, "auto")
+    _check_results(cohort)
+    _check_sets(cohort, np.where(cohort.settled, waves.pooled, 0))
+    cohort, records = _without_records(cohort, has_probabilities=True)
+    weights, chances = waves.weights(cohort)
+    design = _weighted(cohort, "design", weights, chances)
+    design = replace(design, waves=waves, records=records)
+    return _if_neglectful(design, chances).noting(*_departures(cohort, waves, weights))
+
+
+def _weighted(cohort: Cohort, method: str, weights: np.ndarray, chances: np.ndarray) -> Design:
+    if cohort.is_matched:  # A member without a result does not change whom its set stands for.
+        sums, counts = (np.bincount(cohort.strata, each) for each in (weights, weights > 0))
+        weights = (weights > 0) * (sums / np.maximum(counts, 1))[cohort.strata]
+    return Design(cohort.using(cohort.measured & (weights > 0), weights), method, chances)
+
+
+def _check_results(cohort: Cohort) -> None:
+    check_count(int(cohort.measured.sum()), cohort.costly, len(cohort.formula.terms), True)
+
+
+def _check_sets(cohort: Cohort, weights: np.ndarray) -> None:
+    """Weights that differ within a small stratum bias its likelihood."""
+    by_set = pd.Series(np.where(weights > 0, weights, np.nan)).groupby(cohort.strata)
+    if cohort.is_matched and (by_set.max() > 1.001 * by_set.min()).any():
+        raise IcebreakerError(
+            "The probabilities differ within matched sets, which must be weighted whole. The "
+            "matching already allows for sampling by the outcome and the set: leave the "
+            "probabilities out, or give each set one."
+        )
+
+
+def _departures(cohort: Cohort, waves: Waves, weights: np.ndarray) -> tuple[str, ...]:
+    """How the measured rows differ from the drawn ones, and what is assumed of that."""
+    drawn, notes = waves.drawn.any(0), []
+    if silent := int(np.sum(drawn & ~cohort.settled)):
+        notes.append(
+            f"There was no result for {silent:,} of the {drawn.sum():,} drawn rows (failed, "
+            "refused or still on order)."
+        )
+    if blocked := int(waves.blocked(cohort.settled).any(0).sum()):
+        notes.append(f"{counted(blocked, 'row')} could not be drawn, for a cell not to be had.")
+    if notes:
+        notes[-1] += (
+            " The measured rows were weighted up for these, which assumes that having no result "
+            "has nothing to do with the value itself, given the columns known for all."
+        )
+    if (unplanned := cohort.settled & ~drawn).any():
+        idle = int(np.sum(unplanned & (weights == 0)))
+        notes.append(
+            f"Each of the {counted(int(unplanned.sum()), 'row')} measured outside the random draws "
+            "stands for at most itself, so it does not matter how it was chosen."
+            + (f" {idle:,} only inform the model, as no later round has results." if idle else "")
+        )
+    return tuple(notes)
+
+
+def _if_neglectful(design: Design, chances: np.ndarray) -> Design:
+    """A note if a large part of the cohort could expect hardly a result. No residual shows it."""
+    count = int(np.sum(np.sort(chances).cumsum() < _FEW_RESULTS))
+    if count < _LARGE_PART * len(chances):
+        return design
+    return replace(design, advice=("Buy another round among all rows.",)).noting(
+        f"Fewer than {_FEW_RESULTS} results were to be expected from the {count:,} rows with the "
+        "least chance, so the interval may be too narrow."
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -21,18 +21,21 @@ _CELLS_AT_A_TIME = 10_000_000
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """The source of draws for one table."""
+    """The source of draws for one table. Copies with other cells add to the same `warnings`."""
 
     table: pd.DataFrame
     schema: Schema
     config: Config | None
     seed: int
+    warnings: list[str] = field(default_factory=list)
 
     @cached_property
     def posterior(self) -> Posterior:
         from pyro_icebreaker.posterior.fit import fit  # a table with no gap needs no torch
 
-        return fit(self.table, schema=self.schema, config=self.config, seed=self.seed)
+        posterior = fit(self.table, schema=self.schema, config=self.config, seed=self.seed)
+        self.warnings.extend(text for text in posterior.warnings if text not in self.warnings)
+        return posterior
 
     def without_groups(self) -> Draws:
         if not self.schema.groups:

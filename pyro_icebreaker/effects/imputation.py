@@ -1,159 +1,174 @@
-"""The estimator for scattered gaps: multiple imputation with the formula as the likelihood.
+"""Multiple imputation with the formula as the likelihood.
 
 Plain draws know nothing of the formula, and so shrink its interactions and squares. Here BELGAM
 draws the covariates with the outcome hidden, and the regression's own likelihood then chooses
 among those draws: p(x | y, rest) is proportional to p(x | rest) p(y | x, rest). Choosing
-alternates with drawing the coefficients, and Rubin's rules pool the completed tables.
+alternates with drawing the coefficients.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-from scipy.special import softmax
+import pandas as pd
+from scipy.special import log_ndtr, ndtri_exp, softmax
 
+from pyro_icebreaker.effects.checks import check_rows
 from pyro_icebreaker.effects.cohort import Cohort
-from pyro_icebreaker.effects.families import REGRESSIONS, Regression, Rows
+from pyro_icebreaker.effects.formulas.coding import DRAWN_OUTCOME, Values
+from pyro_icebreaker.effects.limits.substitution import Substitution
+from pyro_icebreaker.effects.regressions import regression_of
+from pyro_icebreaker.effects.regressions.base import Regression
+from pyro_icebreaker.effects.regressions.conditional import Conditional
+from pyro_icebreaker.effects.regressions.glm import Linear
+from pyro_icebreaker.effects.rows import Rows
 from pyro_icebreaker.effects.selection import forward_selection
-from pyro_icebreaker.effects.variance import Fitted, sandwich, within_reach
 
-_POOLS = 20  # each is one draw of BELGAM's weights
+POOLS = 20  # each is one draw of BELGAM's weights
+SWEEPS = 20  # in each pool
+_WARM_UP = 40
 _ROW_DRAWS = 1_000_000
-_WARM_UP, _SWEEPS = 40, 20  # before the first pool, and in each
 _ROWS_PER_HELPER = 20
 
 
-@dataclass(frozen=True)
-class Imputed(Fitted):
-    """Also: the rows `used` [row], the number of completed `tables`, the median number of draws
-    that a row's choice was `effective`ly made from, and whether the errors are `robust`."""
-
-    used: np.ndarray
-    tables: int
-    effective: float
-    robust: bool
+def can_draw_outcomes(cohort: Cohort) -> bool:
+    """A row with no outcome tells of the effect only through helpers that predict the outcome.
+    Its draw would ignore its group, its baseline and any limit, so those leave it out."""
+    formula, has_limits = cohort.formula, set(cohort.formula.outcome_columns) & set(cohort.limits)
+    return bool(cohort.helpers) and not (formula.has_baseline or cohort.clusters or has_limits)
 
 
-def impute_and_pool(cohort: Cohort) -> Imputed:
-    family, rng = REGRESSIONS[cohort.formula.family], np.random.default_rng(cohort.seed)
-    helpers = _telling_helpers(cohort, family)
-    outcome = cohort.formula.outcome_columns
-    has_outcome = ~np.isnan([cohort.values[name] for name in outcome]).any(0)
-    # A row with no outcome tells of the effect only through helpers that predict the outcome.
-    # Its draw would ignore its group, so groups leave it out too.
-    draws_outcome = helpers.size > 0 and cohort.formula.family != "cox" and not cohort.clusters
-    used = (has_outcome | draws_outcome) & ~cohort.skipped & ~cohort.undecided
-    gaps = used & ~cohort.complete
-    measured = cohort.coding.rows(cohort.values_at(cohort.complete))
-    order = np.append(np.flatnonzero(cohort.complete), np.flatnonzero(gaps))
-    clusters = cohort.clusters[1][order] if cohort.clusters else None
-    chain = _Chain(family, measured.beside(helpers[cohort.complete]), rng)
-    in_formula = np.arange(len(measured.names) + helpers.shape[1]) < len(measured.names)
+class Imputer:
+    """Completes the used rows of a cohort, in turn with drawing the outcome's coefficients.
 
-    robust = clusters is not None or _spread_is_wrong(family.fit(measured))
-    estimates, covariances, degrees = [], [], []
-    for number, pool in enumerate(_pools(cohort, gaps)):
-        pool = pool.beside(helpers[gaps])
-        for sweep in range(-_WARM_UP if number == 0 else 0, _SWEEPS):
-            rows = chain.sweep(pool).only(in_formula)
-            if sweep >= 0:
-                model = family.fit(rows, start=chain.model.coefficients[in_formula])
-                covariance, freedom = _robust(model, clusters) if robust else _classical(model)
-                estimates.append(model.coefficients)
-                covariances.append(covariance)
-                degrees.append(freedom)
-    pooled = _rubin(np.array(estimates), np.mean(covariances, 0), np.mean(degrees, 0))
-    facts = {"used": used, "tables": len(estimates), "effective": chain.effective}
-    return Imputed(**vars(pooled), **facts, robust=robust)
+    `weights` [used row] make those coefficients the cohort's, if the rows are a sample of it.
 
-
-def _robust(model: Regression, clusters: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    covariance, degrees = sandwich(model.influence(model.rows), clusters)
-    return covariance, within_reach(degrees, model.effective_rows())
-
-
-def _classical(model: Regression) -> tuple[np.ndarray, np.ndarray]:
-    count, size = model.rows.x.shape
-    covariance = model.inverse_information * model.noise**2 * count / (count - size)
-    return covariance, np.full(size, count - size)
-
-
-def _spread_is_wrong(model: Regression) -> bool:
-    """Whether some robust variance exceeds the likelihood's by over two standard errors.
-
-    The draws already rest on the likelihood, so its far less noisy variance is used unless the
-    complete rows speak against it.
+    Attributes:
+        effective: The median number of draws that a row's choice was effectively made from.
     """
-    ratios = np.diag(_robust(model, None)[0]) / np.diag(_classical(model)[0])
-    return bool((ratios > 1 + 2 * np.sqrt(2 / model.effective_rows())).any())
 
+    def __init__(self, cohort: Cohort, weights: np.ndarray) -> None:
+        used = cohort.used
+        self._cohort, self._used, self._weights = cohort, used, weights
+        self._rng = np.random.default_rng(cohort.seed)
+        self._gaps, self._lacks_outcome = ~cohort.complete[used], ~cohort.has_outcome[used]
+        self._values = cohort.values_at(used)
+        self.effective = np.inf
 
-class _Chain:
-    """Alternates between completing the rows and drawing the outcome's coefficients."""
+    def tables(self, every: int) -> Iterator[Values]:
+        """The completed values [used row], after every so many sweeps."""
+        for number, pool in enumerate(self._pools()):
+            if number == 0:
+                self._start(pool)
+            candidates = self._working_rows(pool, self._gaps)
+            for sweep in range(1 - _WARM_UP if number == 0 else 1, SWEEPS + 1):
+                self._sweep(pool, candidates)
+                if sweep > 0 and sweep % every == 0:
+                    drawn = {DRAWN_OUTCOME: self._model.rows.y} if self._lacks_outcome.any() else {}
+                    yield {name: column.copy() for name, column in self._values.items()} | drawn
 
-    def __init__(self, family: type[Regression], measured: Rows, rng: np.random.Generator) -> None:
-        self.model, self.effective = family.fit(measured), np.inf
-        self._family, self._measured, self._rng = family, measured, rng
+    def _pools(self) -> Iterator[Values]:
+        """Draws [draw, row] of the incomplete rows' covariates, beside their measured outcomes."""
+        cohort = self._cohort
+        gaps = self._used & ~cohort.complete
+        size = int(np.clip(_ROW_DRAWS // (POOLS * gaps.sum()), 40, 100))
+        values = cohort.draw(POOLS * size, gaps, cohort.formula.outcome_columns, per_draw=size)
+        is_drawn = {name: np.isnan(known) for name, known in cohort.values_at(gaps).items()}
+        for first in range(0, POOLS * size, size):
+            yield cohort.mended({n: v[first : first + size] for n, v in values.items()}, is_drawn)
 
-    def sweep(self, pool: Rows) -> Rows:
-        """All rows, with one of `pool` [draw, row] for each incomplete one. Its y may be NaN."""
-        model, rng = self.model, self._rng
-        if not pool.y.size:
-            return self._measured
-        noise = np.linalg.cholesky(model.inverse_information) @ rng.normal(size=pool.x.shape[-1])
-        drawn = self._family(model.rows, model.weights, model.coefficients + model.noise * noise)
-        with np.errstate(invalid="ignore"):
-            chances = softmax(np.nan_to_num(drawn.log_likelihood(pool)), axis=0)
+    def _start(self, pool: Values) -> None:
+        """From one draw. No row need be complete."""
+        cohort, known = self._cohort, ~self._lacks_outcome
+        for name, column in self._values.items():
+            column[self._gaps] = pool[name][0]
+        check_rows(cohort.coding.rows(self._values)[known], cohort.formula)
+        self._limits = Substitution(cohort, self._values, self._weights)
+        self._family, self._sides = regression_of(cohort.formula), np.zeros(len(known))
+        self._limited = next(
+            (n for n in self._limits.tails if n in cohort.formula.outcome_columns), None
+        )
+        if self._limited is not None:
+            self._family = Linear
+            self._sides = cohort.limits[self._limited].sides(self._values[self._limited])
+        self._helpers = np.empty((len(known), 0))
+        rows = self._working_rows(self._values, slice(None))
+        self._ends = rows.y
+
+        # Helpers that tell of the outcome join the likelihood, which would assume that none does.
+        features, most = (
+            cohort.features(cohort.helpers)[self._used],
+            known.sum() // _ROWS_PER_HELPER,
+        )
+        if self._family is not Conditional or not cohort.is_matched:
+            chosen, _ = forward_selection(
+                self._family,
+                rows[known],
+                features[known],
+                most,
+                self._weights[known] / self._weights.mean(),
+            )
+            self._helpers = features[:, chosen]
+        self._model = self._family.fit(rows.beside(self._helpers), self._weights)
+
+    def _working_rows(self, values: Values, at: np.ndarray | slice) -> Rows:
+        """An outcome with limits is taken on the scale on which it is normal."""
+        rows = self._limits.expected(values, None).beside(self._helpers[at])
+        if self._limited is None:
+            return rows
+        return replace(
+            rows, y=self._limits.tails[self._limited].normal_scale(values[self._limited])
+        )
+
+    def _sweep(self, pool: Values, candidates: Rows) -> None:
+        model, rng = self._drawn_model(), self._rng
+        chances = softmax(self._log_likelihood(model, candidates), axis=0)
         self.effective = float(np.median(1 / (chances**2).sum(0)))
         choice = (chances.cumsum(0)[:-1] < rng.random(chances.shape[1])).sum(0)
-        chosen = pool[choice, np.arange(len(choice))]
-        if np.isnan(chosen.y).any():
-            y = np.where(np.isnan(chosen.y), drawn.draw(chosen, rng), chosen.y)
-            chosen = replace(chosen, y=y)
-        rows = self._measured.followed_by(chosen)
-        self.model = self._family.fit(rows, start=model.coefficients)
-        return rows
+        moves = self._moving()
+        picked, at = (choice[moves], np.flatnonzero(moves)), self._gaps.copy()
+        at[at] = moves
+        for name, column in self._values.items():
+            column[at] = pool[name][picked]
+        rows = model.rows.with_rows(at, candidates[picked])
+        if self._lacks_outcome.any():
+            rows.y[self._lacks_outcome] = model.draw(rows[self._lacks_outcome], rng)
+        if (limited := self._sides != 0).any():
+            rows.y[limited] = self._draw_beyond_limits(model, rows[limited], limited)
+        self._model = self._family.fit(rows, self._weights, self._model.coefficients)
 
+    def _drawn_model(self) -> Regression:
+        """With coefficients from their large-sample posterior."""
+        model, weights = self._model, self._weights
+        covariance = model.inverse_information * model.noise**2
+        if (weights != 1).any():
+            influence = model.influence(model.rows) * weights[:, None]
+            covariance = influence.T @ influence
+        drawn = self._rng.multivariate_normal(model.coefficients, covariance, check_valid="ignore")
+        return self._family(model.rows, weights, drawn)
 
-def _pools(cohort: Cohort, gaps: np.ndarray) -> Iterator[Rows]:
-    """Draws [draw, row] of the incomplete rows' covariates, beside their measured outcomes."""
-    size = int(np.clip(_ROW_DRAWS // (_POOLS * max(gaps.sum(), 1)), 40, 100))
-    outcome = cohort.formula.outcome_columns
-    known = cohort.values_at(gaps)
-    measured = cohort.coding.rows({name: column[None] for name, column in known.items()})
-    if not gaps.any():
-        yield measured
-        return
-    values = cohort.draw(_POOLS * size, gaps, hidden=outcome, per_draw=size)
-    for number in range(_POOLS):
-        pool = {name: column[number * size :][:size] for name, column in values.items()}
-        rows = cohort.drawn_rows(pool)
-        y, time = (np.broadcast_to(part, rows.y.shape) for part in (measured.y, measured.time))
-        yield replace(rows, y=y, time=time)
+    def _log_likelihood(self, model: Regression, candidates: Rows) -> np.ndarray:
+        """[draw, incomplete row]."""
+        found, sides = (
+            model.log_likelihood_in_place(candidates, self._gaps),
+            self._sides[self._gaps],
+        )
+        if sides.any():
+            beyond = log_ndtr(-sides * model.residuals(candidates) / model.noise)
+            found = np.where(sides == 0, found, beyond)
+        return np.where(self._lacks_outcome[self._gaps], 0.0, found)
 
+    def _moving(self) -> np.ndarray:
+        """Boolean [incomplete row]. A matched set's rows depend on each other, so one moves."""
+        count = int(self._gaps.sum())
+        if not self._cohort.is_matched:
+            return np.ones(count, dtype=bool)
+        sets = self._cohort.strata[self._used][self._gaps]
+        return pd.Series(self._rng.random(count)).groupby(sets).rank().to_numpy() == 1
 
-def _telling_helpers(cohort: Cohort, family: type[Regression]) -> np.ndarray:
-    """The helpers [row, feature] that say something of the outcome beyond the formula.
-
-    They join the likelihood, which would otherwise assume that they say nothing.
-    """
-    features = cohort.features(cohort.helpers)
-    rows = cohort.coding.rows(cohort.values_at(cohort.complete))
-    most = len(rows.y) // _ROWS_PER_HELPER
-    return features[:, forward_selection(family, rows, features[cohort.complete], most)[0]]
-
-
-def _rubin(estimates: np.ndarray, within: np.ndarray, complete_degrees: np.ndarray) -> Fitted:
-    """Rubin's rules over `estimates` [table, coefficient], with Barnard and Rubin's degrees.
-
-    Neighbouring tables are alike, so the noise of their mean is judged from the pools' means.
-    """
-    by_pool = estimates.reshape(-1, _SWEEPS, estimates.shape[1]).mean(1)
-    between = np.atleast_2d(np.cov(estimates.T, ddof=0))
-    noise = np.atleast_2d(np.cov(by_pool.T, ddof=0)) / len(by_pool)
-    covariance = within + between + noise
-    lost = 1 - np.diag(within) / np.diag(covariance)  # the share of information that is missing
-    independent = np.diag(between) / np.maximum(np.diag(noise), 1e-300)
-    degrees = 1 / (lost**2 / np.maximum(independent, 1) + 1 / (complete_degrees * (1 - lost)))
-    excess = np.diag(between + noise)
-    return Fitted(estimates.mean(0), covariance, np.maximum(degrees, 1), np.diag(within), excess)
+    def _draw_beyond_limits(self, model: Regression, rows: Rows, at: np.ndarray) -> np.ndarray:
+        sides, means = self._sides[at], model.predictor(rows)
+        log_mass = log_ndtr(sides * (means - self._ends[at]) / model.noise)
+        return means - sides * model.noise * ndtri_exp(
+            log_mass - self._rng.exponential(size=len(sides))
+        )

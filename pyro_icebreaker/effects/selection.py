@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from pyro_icebreaker.effects.families import NoFiniteEstimate, Regression, Rows
+from pyro_icebreaker.effects.regressions.base import NoFiniteEstimate, Regression
+from pyro_icebreaker.effects.rows import Rows
 
 _ENTRY = 4.0  # a feature joins if its score test is about significant at 5%
 
@@ -18,7 +19,7 @@ def forward_selection(
     chosen: list[int] = []
     model = family.fit(rows, weights)
     while len(chosen) < min(most, features.shape[1]):
-        statistics = _score_tests(model, features)
+        statistics = score_tests(model, features)
         if statistics.max() < _ENTRY:
             break
         more = [*chosen, int(statistics.argmax())]
@@ -29,7 +30,7 @@ def forward_selection(
     return chosen, model
 
 
-def _score_tests(model: Regression, features: np.ndarray) -> np.ndarray:
+def score_tests(model: Regression, features: np.ndarray) -> np.ndarray:
     """The chi-square of adding each feature. For a Cox model it is Poisson's approximation."""
     rows, curvatures = model.rows, model.weights * model.curvatures(model.rows)
     x, root = np.column_stack([rows.x, np.ones(len(rows.y))]), np.sqrt(curvatures)[:, None]

@@ -5,121 +5,144 @@ cohort's total of each row's expected influence. Those expectations come from BE
 on the cheap columns only: good ones remove variance, and wrong ones add no bias.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+from scipy import stats
 from scipy.optimize import minimize
-from scipy.special import expit
 
 from pyro_icebreaker.effects.cohort import Cohort
-from pyro_icebreaker.effects.families import REGRESSIONS, Logistic, Regression, Rows
+from pyro_icebreaker.effects.formulas.coding import Values
+from pyro_icebreaker.effects.regressions import regression_of
+from pyro_icebreaker.effects.regressions.base import sums_by
+from pyro_icebreaker.effects.regressions.glm import Logistic
+from pyro_icebreaker.effects.solution import Solution, solve
+from pyro_icebreaker.effects.tilt import Tilt
 from pyro_icebreaker.effects.variance import Fitted, degrees_of_freedom, sandwich, within_reach
 
 _ROWS_PER_TOTAL = 15  # each total that is raked to costs a degree of freedom
-_TILT_GAIN = 1.5
 _MOST_LEVERAGE = 0.75
 _MOST_RAKING = 50.0  # the largest factor, up or down
+# A 95% interval for a count that was seen to be 0 reaches about z^2.
+_UNSEEN_ROWS = stats.norm.ppf(0.975) ** 2
+_SWAPS = 8
 
 
 @dataclass(frozen=True)
-class Tilt:
-    """A logistic regression weighted as if cases and controls were sampled at these rates.
-
-    Under a rare outcome and a strong effect, the few controls that resemble cases decide a
-    weighted fit, and each stands for many. Multiplying the weights by the rate of the row's class,
-    with log(cases / controls) as an offset, gives the likelihood conditional on selection instead.
-    It has the same coefficients provided that the formula is right.
-    """
-
-    cases: float = 1.0
-    controls: float = 1.0
-
-    @property
-    def applies(self) -> bool:
-        return self.cases != self.controls
-
-    def rows(self, rows: Rows) -> Rows:
-        return replace(rows, offset=rows.offset + np.log(self.cases / self.controls))
-
-    def factors(self, rows: Rows) -> np.ndarray:
-        return np.where(rows.y > 0, self.cases, self.controls)
-
-    def fit(self, family: type[Regression], rows: Rows, weights: np.ndarray) -> Regression:
-        return family.fit(self.rows(rows), weights * self.factors(rows))
-
-    def influence(self, model: Regression, rows: Rows) -> np.ndarray:
-        return model.influence(self.rows(rows)) * self.factors(rows)[..., None]
-
-    def if_it_pays(self, rows: Rows, weights: np.ndarray, focus: np.ndarray) -> "Tilt":
-        """This tilt, if plain weighting has much more variance in the `focus` coefficients.
-
-        Both variances are those expected of a case-control sample, with the outcome summed over.
-        The sample's own residuals would miss the rare controls that it happens to lack.
-        """
-        model = self.fit(Logistic, rows, weights)
-        case = expit(model.predictor(rows))
-        sampled = case * self.cases + (1 - case) * self.controls
-        mass = model.weights / sampled * case * (1 - case)  # each row's share of the information
-
-        def total(factors: np.ndarray | float) -> np.ndarray:
-            return (rows.x.T * (mass * factors)) @ rows.x
-
-        tilted = np.linalg.pinv(total(self.cases * self.controls / sampled), hermitian=True)
-        bread = np.linalg.pinv(total(1.0), hermitian=True)
-        weighted = bread @ total((1 - case) / self.cases + case / self.controls) @ bread
-        gain = np.exp(np.log(np.diag(weighted) / np.diag(tilted))[focus].mean())
-        return self if gain > _TILT_GAIN else Tilt()
-
-
-@dataclass(frozen=True)
-class Raked(Fitted):
-    """The raking estimator's result.
+class Raking:
+    """Weights before and after raking, both [row].
 
     Attributes:
-        weights: [row], after raking.
         totals: [row, total]: the columns that were raked to. The first is constant.
+        num_influences: How many of them are expected influences.
         spread: [row, coefficient]: the predictive variance of each row's influence.
-        subsample_variance: [coefficient]: the part of the variance that more assays can remove.
     """
 
+    design: np.ndarray
     weights: np.ndarray
     totals: np.ndarray
+    num_influences: int
     tilt: Tilt
     spread: np.ndarray
-    subsample_variance: np.ndarray
 
 
-def rake(cohort: Cohort, sample: Rows, weights: np.ndarray) -> Raked:
-    """Estimate from the rows whose `weights` [row] are positive.
-
-    `sample` holds the complete ones of them. The others are skipped, and have no influence.
-    """
-    family, chosen = REGRESSIONS[cohort.formula.family], weights > 0
-    in_fit, focus = chosen & cohort.complete, cohort.coding.of_terms(cohort.costly_terms)
-    design, tilt = weights[in_fit], Tilt()
-    if family is Logistic and not cohort.outcome_is_costly:
-        rates = (np.sum(sample.y == y) / design[sample.y == y].sum() for y in (1, 0))
-        tilt = Tilt(*rates).if_it_pays(sample, design, focus)
+def rake(cohort: Cohort, weights: np.ndarray, sample: Values) -> Raking:
+    """`sample` holds the used rows, with no gap. `weights` is [row]."""
+    design, focus = weights[cohort.used], cohort.coding.of_terms(cohort.costly_terms)
+    tilt = Tilt()
+    if regression_of(cohort.formula) is Logistic and not cohort.outcome_is_costly:
+        rows = cohort.coding.rows(sample)
+        rates = (np.sum(rows.y == y) / design[rows.y == y].sum() for y in (1, 0))
+        tilt = Tilt(*rates).if_it_pays(rows, design, focus)
     plausible, inside = cohort.plausible
-    drawn = tilt.influence(tilt.fit(family, sample, design), plausible) * inside[..., None]
-    totals, factors = _calibrate(drawn.mean(0)[:, np.argsort(~focus, kind="stable")], weights)
+    drawn = solve(cohort, sample, design, tilt).influence_of(plausible) * inside[..., None]
+    expected = drawn.mean(0)[:, np.argsort(~focus, kind="stable")]
+    if cohort.is_matched:  # so that a set keeps one weight
+        sizes = np.bincount(cohort.strata)[:, None]
+        expected = (sums_by(cohort.strata, expected) / sizes)[cohort.strata]
+    totals, factors = _calibrate(expected, weights)
     raked = np.zeros(len(weights))
-    raked[chosen] = weights[chosen] * factors
-    model = tilt.fit(family, sample, raked[in_fit])
+    raked[weights > 0] = weights[weights > 0] * factors
+    return Raking(weights, raked, totals, totals.shape[1] - 1, tilt, drawn.var(0))
 
-    influence, leverages = np.zeros(drawn.shape[1:]), np.zeros(len(weights))
-    influence[in_fit], leverages[in_fit] = tilt.influence(model, sample), model.leverages()
-    clusters = cohort.clusters[1] if cohort.clusters else None
-    covariance, degrees, subsample = _variances(
-        influence[chosen], leverages[chosen], totals, weights, factors, clusters
+
+def raked_fit(cohort: Cohort, raking: Raking, solution: Solution) -> Fitted:
+    """The variance of a `solution` under the raked weights."""
+    model = solution.model
+    covariance, degrees, subsample = two_phase_variance(
+        cohort, raking, solution.influence, model.leverages()
     )
-    plain, excess = raked @ influence**2, subsample
-    if tilt.applies:
-        ordinary = np.diag(family(sample, raked[in_fit], model.coefficients).inverse_information)
+
+    unseen = _of_unseen_rows(cohort, solution)
+    lacking = np.maximum(np.diag(unseen) - subsample, 0)
+    shares = np.sqrt(lacking / np.maximum(np.diag(unseen), 1e-300))
+    degrees = np.minimum(
+        degrees * (1 + lacking / np.diag(covariance)) ** 2, len(solution.weights) - 1
+    )
+    covariance, subsample = covariance + unseen * np.outer(shares, shares), subsample + lacking
+
+    plain, excess = solution.weights @ solution.influence**2, subsample
+    if raking.tilt.applies:
+        rows = solution.rows_of(solution.values)
+        ordinary = np.diag(Logistic(rows, solution.weights, model.coefficients).inverse_information)
         plain, excess = ordinary, np.maximum(plain + subsample - ordinary, 0)
     degrees = within_reach(degrees, model.effective_rows())
-    fitted = (model.coefficients, covariance, degrees, plain, excess)
-    return Raked(*fitted, raked, totals, tilt, drawn.var(0), subsample)
+    return Fitted(model.coefficients, covariance, degrees, plain, excess, subsample)
+
+
+def two_phase_variance(
+    cohort: Cohort, raking: Raking, of_used: np.ndarray, leverages: np.ndarray | float = 0.0
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The covariance, its degrees of freedom, and the subsample's part of its diagonal.
+
+    V = sum(w g d d') + sum(w (w - 1) g^2 e e'), for the influence d `of_used` rows and its
+    residual e from the totals. The first sum is the cohort's own, and the second the subsample's.
+    A row pulls the fit towards itself, so e is divided by 1 - leverage, as a jackknife would.
+    """
+    chosen = raking.weights > 0
+    used = cohort.used[chosen]  # The others are skipped, and have no influence.
+    influence, free = np.zeros((len(used), of_used.shape[1])), np.ones(len(used))
+    influence[used], free[used] = of_used, 1 - leverages
+    design, raked, sampled = raking.design[chosen], raking.weights[chosen], raking.totals[chosen]
+    projection = np.linalg.solve((sampled.T * raked) @ sampled, sampled.T * raked)
+    slopes = projection @ influence
+    kept = (1 - (sampled * projection.T).sum(1)) * free
+    residuals = (influence - sampled @ slopes) / np.maximum(kept, 1 - _MOST_LEVERAGE)[:, None]
+    own = influence * np.sqrt(raked)[:, None]
+    subsample = residuals * (raked * np.sqrt(np.maximum(1 - 1 / design, 0)))[:, None]
+    if cohort.clusters is None:
+        covariance = own.T @ own + subsample.T @ subsample
+        degrees = degrees_of_freedom(own**2 + subsample**2, len(design) - influence.shape[1])
+    else:
+        # Every row's part in the estimate, measured or not, is summed over its group.
+        parts = raking.totals @ slopes
+        parts[chosen] += influence - sampled @ slopes + (raked - 1)[:, None] * residuals
+        covariance, degrees = sandwich(parts, cohort.clusters[1])
+    return covariance, degrees, np.minimum((subsample**2).sum(0), np.diag(covariance))
+
+
+def _of_unseen_rows(cohort: Cohort, solution: Solution) -> np.ndarray:
+    """The least that the subsample's covariance is taken to be.
+
+    If the cheap columns foretell every result in the sample, as a good label may, no residual
+    shows the rows in which they would not. So this is the covariance of a few rows that hold
+    another row's costly values.
+    """
+    values, stands_for = solution.values, np.maximum(solution.weights - 1, 0)
+    donors = np.random.default_rng(cohort.seed).integers(
+        len(stands_for), size=(_SWAPS, len(stands_for))
+    )
+    swapped = {
+        name: column[donors] if name in cohort.costly else column for name, column in values.items()
+    }
+    differs = np.any([swapped[name] != values[name] for name in cohort.costly], axis=0)
+    with np.errstate(invalid="ignore"):
+        jumps = (solution.influence_of(swapped) - solution.influence_of(values)) * stands_for[
+            :, None
+        ]
+    shares = (differs & np.isfinite(jumps).all(-1)) * stands_for
+    jumps = np.nan_to_num(jumps) * np.sqrt(shares / (shares.sum() or 1.0))[..., None]
+    return _UNSEEN_ROWS * np.einsum("drc,drk->ck", jumps, jumps)
 
 
 def _calibrate(candidates: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -161,36 +184,3 @@ def _raking_factors(sampled: np.ndarray, design: np.ndarray, goal: np.ndarray) -
     exponents = sampled @ found.x
     reached = np.abs(found.jac).max() < 1e-6 and np.abs(exponents).max() < np.log(_MOST_RAKING)
     return scale * np.exp(exponents) if reached else None
-
-
-def _variances(
-    influence: np.ndarray,
-    leverages: np.ndarray,
-    totals: np.ndarray,
-    weights: np.ndarray,
-    factors: np.ndarray,
-    clusters: np.ndarray | None,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The covariance, its degrees of freedom, and the subsample's part of its diagonal.
-
-    V = sum(w g d d') + sum(w (w - 1) g^2 e e'), for the influence d and its residual e from the
-    totals. The first sum is the cohort's own sampling variance and the second the subsample's.
-    A row pulls the fit towards itself, so e is divided by 1 - leverage, as a jackknife would.
-    """
-    chosen = weights > 0
-    design, raked, sampled = weights[chosen], weights[chosen] * factors, totals[chosen]
-    projection = np.linalg.solve((sampled.T * raked) @ sampled, sampled.T * raked)
-    slopes = projection @ influence
-    kept = (1 - (sampled * projection.T).sum(1)) * (1 - leverages)
-    residuals = (influence - sampled @ slopes) / np.maximum(kept, 1 - _MOST_LEVERAGE)[:, None]
-    cohort = influence * np.sqrt(raked)[:, None]
-    subsample = residuals * (factors * np.sqrt(design * np.maximum(design - 1, 0)))[:, None]
-    if clusters is None:
-        covariance = cohort.T @ cohort + subsample.T @ subsample
-        degrees = degrees_of_freedom(cohort**2 + subsample**2, len(design) - influence.shape[1])
-    else:
-        # Every row's part in the estimate, measured or not, is summed over its group.
-        parts = totals @ slopes
-        parts[chosen] += influence - sampled @ slopes + (raked - 1)[:, None] * residuals
-        covariance, degrees = sandwich(parts, clusters)
-    return covariance, degrees, np.minimum((subsample**2).sum(0), np.diag(covariance))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pyro_icebreaker.effects.regressions.base import sums_by
 from pyro_icebreaker.errors import IcebreakerError
 
 FEWEST_GROUPS = 5
@@ -21,6 +22,7 @@ class Fitted:
         plain_variance: [coefficient]: that of the ordinary fit, were every row measured and
             independent of the others.
         excess_variance: [coefficient]: what the estimate has beyond the ordinary fit to all rows.
+        removable_variance: [coefficient]: the part that measuring every row would remove.
     """
 
     coefficients: np.ndarray
@@ -28,6 +30,21 @@ class Fitted:
     degrees: np.ndarray
     plain_variance: np.ndarray
     excess_variance: np.ndarray
+    removable_variance: np.ndarray
+
+    @classmethod
+    def of_all_rows(
+        cls, coefficients: np.ndarray, covariance: np.ndarray, degrees: np.ndarray
+    ) -> "Fitted":
+        variances = np.diag(covariance)
+        return cls(coefficients, covariance, degrees, variances, 0 * variances, 0 * variances)
+
+    def degrees_of(self, contrasts: np.ndarray) -> np.ndarray:
+        """[contrast], for `contrasts` [contrast, coefficient]: the coefficients' harmonic mean, by
+        their shares of the variance."""
+        parts = contrasts**2 * np.diag(self.covariance)
+        slowness = np.where(parts > 0, parts / self.degrees, 0).sum(-1)
+        return np.where(parts.any(-1), parts.sum(-1) / np.where(slowness == 0, 1, slowness), np.inf)
 
 
 def sandwich(
@@ -41,7 +58,7 @@ def sandwich(
     factor = 1.0
     if clusters is not None:
         codes = np.unique(clusters, return_inverse=True)[1]
-        influence = np.column_stack([np.bincount(codes, column) for column in influence.T])
+        influence = sums_by(codes, influence)
         if len(influence) < FEWEST_GROUPS:
             raise IcebreakerError(
                 f"Errors that respect groups need at least {FEWEST_GROUPS} groups, and there are "
@@ -64,3 +81,31 @@ def degrees_of_freedom(parts: np.ndarray, most: int) -> np.ndarray:
     """
     shares = parts / np.maximum(parts.sum(0), 1e-300)
     return np.clip(2 / np.maximum(len(parts) * shares.var(0), 1e-300), 1, most)
+
+
+def rubin(fits: list[Fitted], num_independent: int) -> Fitted:
+    """Rubin's rules over the completed tables' `fits`, with Barnard and Rubin's degrees.
+
+    Neighbouring tables are alike, so the noise of their mean is judged from the means of
+    `num_independent` runs of them.
+    """
+    if len(fits) == 1:
+        return fits[0]
+    within = Fitted(*(np.mean([vars(fit)[name] for fit in fits], axis=0) for name in vars(fits[0])))
+    estimates = np.array([fit.coefficients for fit in fits])
+    runs = estimates.reshape(num_independent, -1, estimates.shape[1]).mean(1)
+    noise = np.atleast_2d(np.cov(runs.T)) / num_independent
+    between = np.atleast_2d(np.cov(estimates.T, ddof=0)) + noise
+    added = np.diag(between + noise)
+    lost = added / (np.diag(within.covariance) + added)  # the share of information that is missing
+    tables = np.diag(between) / np.maximum(np.diag(noise), 1e-300)
+    observed = (within.degrees + 1) / (within.degrees + 3) * within.degrees * (1 - lost)
+    degrees = 1 / (lost**2 / np.maximum(tables - 1, 1) + 1 / observed)
+    return Fitted(
+        within.coefficients,
+        within.covariance + between + noise,
+        np.maximum(degrees, 1),
+        within.plain_variance,
+        within.excess_variance + added,
+        np.where(within.removable_variance > 0, within.removable_variance, added),
+    )

@@ -53,7 +53,7 @@ class Waves:
         return waves[waves.drawn.any(1) & ~(waves.drawn & open_later).any(1)]
 
     @classmethod
-    def single(cls, probabilities: Any, cohort: Cohort) -> Waves:
+    def single(cls, probabilities: Any, cohort: Cohort, all_were_drawn: bool = False) -> Waves:
         """One round with these probabilities, which drew the rows that have the costly cells."""
         index = cohort.table.index
         if isinstance(probabilities, pd.Series):
@@ -66,7 +66,7 @@ class Waves:
                 f"probabilities must be a column's name, or a number for each of the "
                 f"{len(index):,} rows."
             ) from None
-        drawn = cohort.settled | (np.isnan([cohort.values[c] for c in cohort.costly]).sum(0) == 0)
+        drawn = cohort.settled | all_were_drawn
         wrong = (values < 0) | (values > 1) | (drawn & ~(values > 0))
         if wrong.any():
             raise IcebreakerError(

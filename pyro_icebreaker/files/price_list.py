@@ -15,7 +15,7 @@ from pyro_icebreaker.files.sheet import Sheet, find_fields, read_sheet
 from pyro_icebreaker.files.text import is_dash
 from pyro_icebreaker.files.values import Cells, ValueReader
 from pyro_icebreaker.tables.cells import Names, fold, is_number, listed, shown
-from pyro_icebreaker.tables.prices import Price, Prices, PricesLike
+from pyro_icebreaker.tables.prices import NOT_FOR_SALE, Price, Prices, PricesLike
 from pyro_icebreaker.tables.schema import Column
 
 _FIELDS = {
@@ -75,6 +75,9 @@ def read_prices(
     lines = sheet.filled_lines()
     spellings = required_cells(sheet, lines, fields["column"], "column name")
     names = [known.find(name, sheet.where(i)) for i, name in zip(lines, spellings, strict=True)]
+    is_withheld = [_means_not_for_sale(cell) for cell in sheet.cells[lines, fields["cost"]]]
+    sheet = replace(sheet, cells=sheet.cells.copy())
+    sheet.cells[lines[is_withheld], fields["cost"]] = None
     cells = {
         field: Cells(sheet, lines, position, field, Column(field, kind))
         for field, kind in _KINDS.items()
@@ -90,8 +93,8 @@ def read_prices(
     prices: dict[Any, Price] = {}
     groups: dict[str, str] = {}
     by_field = (read.get(field, empty) for field in _KINDS)
-    for line, name, cost, discounted, batch_size, uses, group in zip(
-        lines, names, *by_field, strict=True
+    for line, name, withheld, cost, discounted, batch_size, uses, group in zip(
+        lines, names, is_withheld, *by_field, strict=True
     ):
         is_alone = pd.isna(group) or is_dash(group) or fold(group) == "none"
         price = Price(
@@ -101,6 +104,8 @@ def read_prices(
             _batch_size(batch_size, f"{sheet.where(line)}the batch_size of {shown(name)}"),
             _uses(uses, f"{sheet.where(line)}the sample that {shown(name)} uses"),
         )
+        if withheld:
+            price = price._replace(cost=0.0, group=None, discounted=0.0, for_sale=False)
         if earlier is not None:
             unsaid = [field for field in ("batch_size", "uses") if field not in fields]
             price = price._replace(**{field: getattr(earlier[name], field) for field in unsaid})
@@ -110,6 +115,10 @@ def read_prices(
     if not prices and sheet.frame is None:
         raise IcebreakerError(f"{sheet.label}: the file lists no price")
     return prices
+
+
+def _means_not_for_sale(cell: Any) -> bool:
+    return fold(cell).replace("_", " ").replace("-", " ").rstrip(".") == NOT_FOR_SALE
 
 
 def _check_other_fields(sheet: Sheet, fields: Mapping[str, int]) -> None:
@@ -148,7 +157,7 @@ def _uses(volume: Any, what: str) -> float:
 
 def _check(price: Price, what: str) -> None:
     if pd.isna(price.cost):
-        raise IcebreakerError(f"{what} is empty; write 0 if it is free")
+        raise IcebreakerError(f"{what} is empty; write 0 if it is free, or '{NOT_FOR_SALE}'")
     for amount in (price.cost, price.discounted):
         if isinstance(amount, str) or amount < 0:
             raise IcebreakerError(f"{what} must be a number from 0 up, not {shown(amount)}")

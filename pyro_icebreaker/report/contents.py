@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pyro_icebreaker.effects.results.figures import p_value
 from pyro_icebreaker.plots.study import CELL_COLOURS
 from pyro_icebreaker.study.audit import wilson_interval
 from pyro_icebreaker.study.predictions import COVERAGES
@@ -23,17 +24,19 @@ def answer_table(table: pd.DataFrame) -> dict[str, Any]:
     """An answer's details as text. Numbers are set to the right, with three digits that count."""
     is_number = [pd.api.types.is_numeric_dtype(dtype) for dtype in table.dtypes]
     lines = [
-        list(zip(map(_cell_text, line), is_number, strict=True))
+        list(zip(map(_cell_text, line, table.columns), is_number, strict=True))
         for line in table.itertuples(index=False)
     ]
     return {"headings": list(zip(table.columns, is_number, strict=True)), "lines": lines}
 
 
-def _cell_text(cell: Any) -> str:
+def _cell_text(cell: Any, heading: Any) -> str:
     if pd.isna(cell):
         return ""
     if isinstance(cell, str | bool):
         return str(cell)
+    if heading == "p":
+        return p_value(cell)
     return f"{cell:,.0f}" if isinstance(cell, int) or abs(cell) >= 100 else f"{cell:.3g}"
 
 

@@ -8,10 +8,12 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
 from pyro_icebreaker._version import __version__
+from pyro_icebreaker.acquire.goals.goal import Answer
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.files.write import atomic_output
 from pyro_icebreaker.plots import study as plots
@@ -52,6 +54,9 @@ def render(study: Study, *, refresh: bool = True) -> str:
     status = status_of(snapshot, scored)
     learning, calibration = contents.learning_points(scored), contents.calibration_points(scored)
     states = contents.cell_states(snapshot)
+    answer = status.figures.answer if status.figures else None
+    if answer and answer.warnings is not None:
+        fit_warnings = answer.warnings
 
     environment = Environment(
         loader=PackageLoader("pyro_icebreaker.report", ""),
@@ -74,8 +79,12 @@ def render(study: Study, *, refresh: bool = True) -> str:
         settings=snapshot.settings,
         status=status,
         said=dict(status.sentences()),
-        answer=status.figures and status.figures.answer,
-        details=status.figures and contents.answer_table(status.figures.answer.table),
+        answer=answer,
+        details=answer and contents.answer_table(answer.table),
+        tables={t: contents.answer_table(table) for t, table in answer.tables.items()}
+        if answer
+        else {},
+        curves=_curves(answer) if answer else {},
         forest=_forest(status),
         outlook=_outlook(status),
         learning=plots.learning_curve(learning) if len(learning) else None,
@@ -94,11 +103,22 @@ def render(study: Study, *, refresh: bool = True) -> str:
 def _forest(status: Status) -> Figure | None:
     if status.goal.name != "effect" or not status.figures or status.figures.answer.table.empty:
         return None
-    from pyro_icebreaker.effects.forest import plot_forest
+    from pyro_icebreaker.effects.results.plots import plot_forest
 
     table = status.figures.answer.table
     is_drawable = np.isfinite(table.iloc[:, 1:4].astype(float)).all(axis="columns")
-    return plot_forest(table[is_drawable]) if is_drawable.any() else None
+    return plot_forest(table[is_drawable], event=_event(table)) if is_drawable.any() else None
+
+
+def _curves(answer: Answer) -> dict[str, Figure]:
+    from pyro_icebreaker.effects.results.plots import plot_curve
+
+    event = _event(answer.table)
+    return {title: plot_curve(curve, about=event) for title, curve in answer.curves.items()}
+
+
+def _event(table: pd.DataFrame) -> str | None:
+    return table["event"].iloc[0] if "event" in table else None
 
 
 def _outlook(status: Status) -> Figure | None:

@@ -39,13 +39,20 @@ def place(
     _check_plates(snapshot, orders)
 
     round_id = ledger.add_round(strategy, int(snapshot.measured[snapshot.in_play].sum()), warnings)
-    first = len(snapshot.orders) + 1
-    orders = orders.assign(id=range(first, first + len(orders)), round=round_id)
-    ledger.add_orders(orders)
+    orders = orders.assign(id=_numbers(snapshot, orders["row_id"]), round=round_id)
+    ledger.add_orders(orders.sort_values("id"))
     if wave is not None:
         row_ids = snapshot.row_index.get_indexer(wave["row"])
         ledger.write_wave(round_id, wave.drop(columns="row").assign(row_id=row_ids))
     return order_sheet(snapshot, orders)
+
+
+def _numbers(snapshot: Snapshot, rows: pd.Series) -> np.ndarray:
+    """The new orders' numbers, with the rows in random order: the order of choice may tell who is
+    a case. A row's own cells keep theirs, by which they were priced."""
+    rng = np.random.default_rng([snapshot.settings["seed"], len(snapshot.rounds), 1])
+    places = rng.permutation(snapshot.shape[0])[rows.to_numpy(dtype=int)]
+    return len(snapshot.orders) + 1 + np.argsort(np.argsort(places, kind="stable"))
 
 
 def _check_budget(snapshot: Snapshot, orders: pd.DataFrame) -> None:
@@ -113,7 +120,7 @@ def order_by_hand(ledger: Ledger, rows: Any, columns: Any, reason: str) -> pd.Da
         by_rule = ", or following from other cells, or not known to be asked" * bool(snapshot.rules)
         notice(
             f"Left out: {counted(len(wanted) - len(cells), 'cell')} already measured, on order, "
-            f"refused or not applicable{by_rule}."
+            f"refused, not for sale or not applicable{by_rule}."
         )
     cells = cells.assign(gain=np.nan, reason=str(reason), audit=False, prediction=None)
     return place(ledger, snapshot, cells, BY_HAND)
@@ -154,10 +161,12 @@ def close(ledger: Ledger, snapshot: Snapshot, outcomes: dict[int, str]) -> None:
 
 
 def order_sheet(outline: Outline, orders: pd.DataFrame) -> pd.DataFrame:
-    """Orders as the lab sees them, to be filled in and sent back."""
+    """Orders with their reasons, and room for their results."""
     named = outline.named(orders)
     sheet = named[["row", "column", "price", "gain", "reason"]].astype({"reason": "str"})
     blank = pd.Series(np.nan, sheet.index, dtype=object)  # Takes numbers and text alike.
+    if outline.goal.is_blind:
+        sheet = sheet.assign(gain=np.nan, reason="")
     return sheet.assign(value=blank, status=blank, order=named["id"].astype(int))
 
 

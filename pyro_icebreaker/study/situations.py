@@ -30,6 +30,7 @@ def situation_of(snapshot: Snapshot, fit: Fit, seed: int | None = None) -> Situa
         capacity=None if sample_left is None else sample_left[snapshot.active],
         waves=waves_of(snapshot),
         groups=snapshot.table(groups) if groups else None,
+        num_withdrawn=int(np.sum(~snapshot.active)),
     )
 
 

@@ -111,6 +111,7 @@ class Snapshot(Outline):
     def wanting(self) -> np.ndarray:
         """Boolean [row, column]: the cells that could be ordered if no sample ever ran out."""
         wanting = self.in_play & ~(self.measured | self.pending | self.cells(*NEVER_AGAIN))
+        wanting &= self.prices.for_sale
         if self.rules:
             wanting[self.visible] &= self.rules.orderable(self.known, self.pending[self.visible])
         return wanting

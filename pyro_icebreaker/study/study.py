@@ -14,7 +14,16 @@ from pyro_icebreaker.acquire.goals.goal import Goal, checked_budgets, goal_of
 from pyro_icebreaker.acquire.strategies.strategy import Strategy
 from pyro_icebreaker.errors import IcebreakerError, notice
 from pyro_icebreaker.files.results import read_results
-from pyro_icebreaker.study import asking, changes, checks, exports, figures, orders, sheets
+from pyro_icebreaker.study import (
+    asking,
+    changes,
+    checks,
+    exports,
+    figures,
+    lab_file,
+    orders,
+    sheets,
+)
 from pyro_icebreaker.study.column_types import reading_schema
 from pyro_icebreaker.study.fits import Fit
 from pyro_icebreaker.study.ledger import file
@@ -32,7 +41,7 @@ from pyro_icebreaker.tables.wording import amount, counted
 
 if TYPE_CHECKING:
     from pyro_icebreaker.config import Config
-    from pyro_icebreaker.effects.result import Estimate
+    from pyro_icebreaker.effects.results.result import Estimate
     from pyro_icebreaker.posterior.posterior import Posterior
     from pyro_icebreaker.tables.prices import PricesLike
     from pyro_icebreaker.tables.schema import Schema, SchemaLike
@@ -146,6 +155,9 @@ class Study:
         to fill in, and the order's number. No cell is ever on two open orders. `columns` and
         `rows` hold the round to some assays or samples. `strategy` and `seed` replace the
         study's own for this round's choice.
+
+        Send the lab :meth:`lab_sheet`. Under `Effect`, `gain` and `reason` would tell who is a
+        case, so they are empty here, and only the ledger has them.
         """
         request = asking.Request(
             spend=checks.checked_amount(spend, "spend"),
@@ -166,6 +178,15 @@ class Study:
         with file.reading(self.path) as ledger:
             snapshot = Snapshot(ledger, columns=[])
         return orders.order_sheet(snapshot, snapshot.open_orders)
+
+    def lab_sheet(self, orders: pd.DataFrame | None = None) -> pd.DataFrame:
+        """The open orders, or those that `ask` or `order` gave, for the lab to fill in.
+
+        The lines are in random order and give no reason. An assay in plates has `plate` and `well`.
+        """
+        with file.reading(self.path) as ledger:
+            snapshot = Snapshot(ledger, columns=[])
+        return lab_file.lab_sheet(snapshot, self.orders() if orders is None else orders)
 
     def cancel(self, rows: Any = None, columns: Any = None, *, numbers: Any = None) -> pd.DataFrame:
         """Cancel the open orders that match every argument given (none: all), and return them."""
@@ -366,22 +387,36 @@ class Study:
         family: str | None = None,
         *,
         terms: Iterable[str] | None = None,
+        method: str | None = None,
         seed: int = 0,
     ) -> Estimate:
         """The goal's regression, or that of `formula`, as :func:`estimate` gives it.
 
         If rows were drawn at random, their recorded probabilities keep it valid where the model
-        is wrong. Otherwise the gaps are imputed.
+        is wrong. Otherwise the gaps are imputed. The `method` is by default the goal's.
         """
         from pyro_icebreaker.study import estimates
 
-        return estimates.estimate(self._snapshot(), formula, family, terms, seed)
+        return estimates.estimate(self._snapshot(), formula, family, terms, method, seed)
+
+    def describe(
+        self, by: Any = None, columns: Iterable[Any] | None = None, *, numbers: bool = False
+    ) -> pd.DataFrame:
+        """Table 1: each column in all rows, and at each level of `by`. It fits nothing.
+
+        Under `Effect`, the weighted sample stands beside the cohort. Cells are text for a paper,
+        or with `numbers`, one statistic each.
+        """
+        from pyro_icebreaker.study import estimates
+
+        return estimates.described(self._snapshot(), by, columns, numbers)
 
     def weights(self, seed: int = 0) -> pd.DataFrame:
         """The measured table with the design of the goal's estimate, for R's survey package.
 
         After the table's columns come `sampled`, `probability`, `weight`, `raked_weight`, and
-        `raking_1`, `raking_2`, ..., whose totals the weights were raked to.
+        `raking_1`, `raking_2`, ..., whose totals the weights were raked to. Then come the
+        regression's own columns, for the manual's R recipe.
         """
         from pyro_icebreaker.study import estimates
 

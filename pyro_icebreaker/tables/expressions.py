@@ -116,6 +116,14 @@ class Expression:
         negation = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not)
         return negation or isinstance(node, ast.Compare | ast.BoolOp)
 
+    @property
+    def logged_columns(self) -> set[str]:
+        """The columns that stand inside a logarithm or a root."""
+        calls = [node for node in ast.walk(self._tree) if isinstance(node, ast.Call)]
+        logs = [call for call in calls if ast.unparse(call.func).startswith(("log", "sqrt"))]
+        inside = {node.id for log in logs for node in ast.walk(log) if isinstance(node, ast.Name)}
+        return {name for stand_in, name in self._names.items() if stand_in in inside}
+
     def check_columns(self, known: Iterable[Any]) -> None:
         """Refuse a name that is not among `known`."""
         known = list(known)

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 PricesLike: TypeAlias = (
-    "Prices | pd.DataFrame | Mapping[Any, float] | str | os.PathLike[str] | None"
+    "Prices | pd.DataFrame | Mapping[Any, float | str] | str | os.PathLike[str] | None"
 )
 
 # Sums of decimal prices are inexact, and 0.1 + 0.2 must be affordable with 0.3.
 ROUNDING = 1e-9
+NOT_FOR_SALE = "not for sale"  # in place of a cost
 
 
 class Price(NamedTuple):
@@ -25,6 +26,7 @@ class Price(NamedTuple):
     discounted: float
     batch_size: int = 1
     uses: float = 0.0
+    for_sale: bool = True
 
 
 class Quote(NamedTuple):
@@ -43,10 +45,12 @@ def money(amounts: Iterable[float]) -> float:
 def price_frame(prices: Mapping[Any, Price]) -> pd.DataFrame:
     """The layout of a price list. `batch_size` and `uses` are left out where no line has them."""
     lines = [(name, *price) for name, price in prices.items()]
-    fields = ["column", "cost", "group", "discounted_cost", "batch_size", "uses"]
+    fields = ["column", "cost", "group", "discounted_cost", "batch_size", "uses", "for_sale"]
     frame = pd.DataFrame(lines, columns=fields)
     unused = [name for name, usual in Price._field_defaults.items() if (frame[name] == usual).all()]
-    return frame.drop(columns=unused)
+    if "for_sale" not in unused:
+        frame["cost"] = frame["cost"].astype(object).where(frame["for_sale"], NOT_FOR_SALE)
+    return frame.drop(columns=list({*unused, "for_sale"}))
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +67,7 @@ class Prices:
     group: np.ndarray  # [column], a position in group_names, or -1
     batch_size: np.ndarray  # [column], 1 where there are no plates
     uses: np.ndarray  # [column]
+    for_sale: np.ndarray  # [column]; the others cost 0, as their records do
     group_names: tuple[str, ...] = ()
     row_fee: float = 0.0
 
@@ -82,13 +87,14 @@ class Prices:
             group=np.array([position[p.group] if p.group else -1 for p in chosen], dtype=int),
             batch_size=np.array([p.batch_size for p in chosen], dtype=int),
             uses=np.array([p.uses for p in chosen], dtype=float),
+            for_sale=np.array([p.for_sale for p in chosen], dtype=bool),
             group_names=group_names,
             row_fee=float(row_fee),
         )
 
     def by_column(self) -> dict[Any, Price]:
         groups = [self.group_names[group] if group >= 0 else None for group in self.group]
-        limits = self.batch_size.tolist(), self.uses.tolist()
+        limits = self.batch_size.tolist(), self.uses.tolist(), self.for_sale.tolist()
         entries = map(Price, self.cost.tolist(), groups, self.discounted.tolist(), *limits)
         return dict(zip(self.columns, entries, strict=True))
 
@@ -128,6 +134,10 @@ class Prices:
             price = np.where(opens, self.cost[members], self.discounted[members])
             total = total + (price * bought).sum(axis=-1)
         return total + self.row_fee * (self._started(wanted) & ~self._started(held))
+
+    @property
+    def not_for_sale(self) -> list[Any]:
+        return [name for name, sold in zip(self.columns, self.for_sale, strict=True) if not sold]
 
     @property
     def whole_row(self) -> float:

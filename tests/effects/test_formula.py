@@ -2,7 +2,7 @@ import formulaic
 import pytest
 
 import pyro_icebreaker as ib
-from pyro_icebreaker.effects.formula import Formula
+from pyro_icebreaker.effects.formulas.formula import Formula
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pyro_icebreaker.effects import sampling
+from pyro_icebreaker.effects.planning import sampling
 
 
 @pytest.mark.parametrize("costs", [[1, 1, 1, 1, 1, 1], [1, 5, 0, 2.5, 0.3, 4]])

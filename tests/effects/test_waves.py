@@ -6,7 +6,7 @@ import pytest
 
 import pyro_icebreaker as ib
 from pyro_icebreaker.effects.cohort import Cohort
-from pyro_icebreaker.effects.formula import Formula
+from pyro_icebreaker.effects.formulas.formula import Formula
 from pyro_icebreaker.effects.waves import Waves
 from pyro_icebreaker.files.declarations import table_schema
 

@@ -12,15 +12,16 @@ import numpy as np
 import pandas as pd
 
 from pyro_icebreaker.acquire.goals.goal import Answer, Goal, checked_budgets, in_words
-from pyro_icebreaker.effects import precision
 from pyro_icebreaker.effects.analysis import Analysis, analyse
-from pyro_icebreaker.effects.assumptions import NEEDED, Assumptions
-from pyro_icebreaker.effects.coding import check_columns
+from pyro_icebreaker.effects.checks import check_columns
 from pyro_icebreaker.effects.cohort import Cohort
-from pyro_icebreaker.effects.estimate import presented
-from pyro_icebreaker.effects.families import REGRESSIONS
-from pyro_icebreaker.effects.formula import INTERCEPT, Formula
-from pyro_icebreaker.effects.result import Estimate
+from pyro_icebreaker.effects.design import checked_method, design_of
+from pyro_icebreaker.effects.formulas.formula import INTERCEPT, Formula
+from pyro_icebreaker.effects.planning import precision
+from pyro_icebreaker.effects.planning.assumptions import NEEDED, Assumptions
+from pyro_icebreaker.effects.regressions import regression_of
+from pyro_icebreaker.effects.results import details
+from pyro_icebreaker.effects.results.result import Estimate
 from pyro_icebreaker.effects.waves import Waves
 from pyro_icebreaker.errors import IcebreakerError
 
@@ -44,28 +45,36 @@ class Effect(Goal):
         formula: Such as ``"rel ~ histol + C(stage) + age"``, or ``"x ~ 1"`` for a mean.
         family: "linear", "logistic", "poisson" or "cox".
         terms: The terms to be exact about. By default, those that hold a costly column.
+        method: The estimator, as :func:`estimate` takes it. Naming one fixes it beforehand.
     """
 
     formula: str
     family: str
     terms: tuple[str, ...]
+    method: str
 
     name = "effect"
     error_name = "width of the 95% interval"
     about_own_rows = True
+    is_blind = True
 
     def __init__(
-        self, formula: str, family: str = "linear", terms: Iterable[str] | None = None
+        self,
+        formula: str,
+        family: str = "linear",
+        terms: Iterable[str] | None = None,
+        *,
+        method: str = "auto",
     ) -> None:
         parsed = Formula(formula, family)
         fields = {"formula": parsed.text, "family": family, "terms": (*parsed.named_terms(terms),)}
-        for name, value in fields.items():
+        for name, value in (fields | {"method": checked_method(method)}).items():
             object.__setattr__(self, name, value)
 
     def describe(self) -> str:
-        family = REGRESSIONS[self.family]
+        family = regression_of(self._parsed)
         if list(self._parsed.terms) == [INTERCEPT]:
-            return f"estimate the {family.mean} of {self._parsed.outcome.text.strip('`')}"
+            return f"estimate the {family.mean} of {self._parsed.outcome.name}"
         what = f"the effect of {in_words(self.terms)} in " if self.terms else ""
         return f"estimate {what}the {family.title} {self.formula}"
 
@@ -75,7 +84,9 @@ class Effect(Goal):
 
     def to_json(self) -> dict[str, Any]:
         fields = {"formula": self.formula, "family": self.family, "terms": list(self.terms)}
-        return {"goal": self.name, **fields}
+        return {"goal": self.name, **fields} | (
+            {} if self.method == "auto" else {"method": self.method}
+        )
 
     def strategy(self) -> Strategy:
         from pyro_icebreaker.acquire.strategies.random_draw import RandomDraw
@@ -84,18 +95,22 @@ class Effect(Goal):
 
     def cohort(self, situation: Situation) -> Cohort:
         """The situation's rows, seen through the formula."""
-        return Cohort(situation.with_groups, situation.schema, self._parsed, situation.config)
+        seen = situation.with_groups, situation.schema, self._parsed, situation.config
+        return Cohort(*seen, not_for_sale=situation.prices.not_for_sale, is_sampled=True)
 
     def estimate(self, situation: Situation) -> Estimate:
         """The full result. Unlike :meth:`answer`, it raises if there is none."""
-        return presented(self._analysis(situation), list(self.terms))
+        return Estimate.of(self._analysis(situation), list(self.terms))
 
     def answer(self, situation: Situation) -> Answer:
         try:
             result = self.estimate(situation)
         except IcebreakerError as error:
             return Answer(f"There is no estimate yet. {error}", pd.DataFrame())
-        return Answer(result.headline, result.table().reset_index(), result.width, result.methods)
+        first = result.headline, details.coefficients(result), result.width, result.methods
+        return Answer(
+            *first, details.tables(result), details.curves(result), result.analysis.warnings
+        )
 
     def forecast(self, situation: Situation, budgets: Iterable[float]) -> pd.DataFrame:
         """Also gives `assays`: the number of rows that would then be fully measured."""
@@ -118,7 +133,7 @@ class Effect(Goal):
             return precision.planned(
                 cohort, assumed, list(self.terms), prices, amounts, situation.rng
             )
-        if not cohort.complete.any():
+        if not cohort.measured.any():
             raise IcebreakerError(NEEDED)
         return self._forecast(situation, amounts, assumed)
 
@@ -127,7 +142,7 @@ class Effect(Goal):
         that the intervals `covered`."""
         whole = Cohort(truth, situation.schema, self._parsed, situation.config)
         whole = whole.subset(whole.complete)
-        right = presented(analyse(whole, None), []).summary()["estimate"]
+        right = Estimate.of(analyse(design_of(whole, None)), []).summary()["estimate"]
         try:
             result = self.estimate(situation)
         except IcebreakerError:
@@ -146,7 +161,8 @@ class Effect(Goal):
     def _analysis(self, situation: Situation) -> Analysis:
         kept = _ANALYSES.setdefault(situation, {})
         if self not in kept:
-            kept[self] = analyse(self.cohort(situation), situation.waves)
+            design = design_of(self.cohort(situation), situation.waves, self.method)
+            kept[self] = analyse(design.after_withdrawals(situation.num_withdrawn))
         return kept[self]
 
     def _prices(self, situation: Situation, cohort: Cohort) -> np.ndarray:
@@ -159,12 +175,14 @@ class Effect(Goal):
         self, situation: Situation, budgets: np.ndarray, assumed: Assumptions
     ) -> pd.DataFrame:
         analysis, terms = self._analysis(situation), list(self.terms)
+        if not analysis.solutions:
+            raise IcebreakerError("A forecast needs an event among the measured rows.")
         cohort = analysis.cohort
         waves = Waves.of(situation.waves, cohort.table.index)
         at = situation.table.index.get_indexer(cohort.table.index)
         on_order = waves.drawn & situation.pending[at].any(1) & ~cohort.settled
         ordered = (on_order.sum(1) / np.maximum(waves.drawn.sum(1), 1)) @ waves.first_drawn
-        focus = np.isin(cohort.coding.names, presented(analysis, terms).terms)
+        focus = np.isin(cohort.coding.names, Estimate.of(analysis, terms).terms)
         effects = assumed.coefficients(cohort, cohort.coding, terms)
         prices = self._prices(situation, cohort)
         return precision.forecast(analysis, focus, prices, ordered, budgets, effects)

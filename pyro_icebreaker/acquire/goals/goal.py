@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -31,35 +31,48 @@ class Answer:
         table: The details, with a line for each column, target or term, and headings fit to show.
         error: The goal's error today, or None while there is too little to tell.
         method: How the figures were obtained, and what they assume.
+        tables: Further tables for a report, by their titles.
+        curves: The same for plots. Each has a column's values, an estimate, `low` and `high`.
+        warnings: Those of the fits that the goal made for itself, or None if it made none.
     """
 
     headline: str
     table: pd.DataFrame
     error: float | None = None
     method: str = ""
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    curves: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    warnings: list[str] | None = None
 
     def __repr__(self) -> str:
         details = self.table.to_string(index=False, na_rep="", float_format="{:.3g}".format)
         return self.headline if self.table.empty else f"{self.headline}\n\n{details}"
 
     def to_json(self) -> dict[str, Any]:
-        finite = self.table.replace([np.inf, -np.inf], np.nan)
-        cells = finite.astype(object).where(finite.notna(), None).to_numpy()
-        table = {
-            "columns": list(finite),
-            "data": [[_stored(cell) for cell in line] for line in cells],
-        }
         return {
             "headline": self.headline,
-            "table": table,
+            "table": _stored_table(self.table),
             "error": self.error,
             "method": self.method,
+            "tables": {title: _stored_table(table) for title, table in self.tables.items()},
+            "curves": {title: _stored_table(curve) for title, curve in self.curves.items()},
+            "warnings": self.warnings,
         }
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Answer:
-        table = pd.DataFrame(stored["table"]["data"], columns=stored["table"]["columns"])
-        return cls(stored["headline"], table, stored["error"], stored["method"])
+        tables, curves = (
+            {title: pd.DataFrame(**table) for title, table in stored.get(part, {}).items()}
+            for part in ("tables", "curves")
+        )
+        first = stored["headline"], pd.DataFrame(**stored["table"]), stored["error"]
+        return cls(*first, stored["method"], tables, curves, stored.get("warnings"))
+
+
+def _stored_table(table: pd.DataFrame) -> dict[str, Any]:
+    finite = table.replace([np.inf, -np.inf], np.nan)
+    cells = finite.astype(object).where(finite.notna(), None).to_numpy()
+    return {"columns": list(finite), "data": [[_stored(cell) for cell in line] for line in cells]}
 
 
 def _stored(cell: Any) -> Any:
@@ -78,11 +91,14 @@ class Goal(ABC):
         error_name: What the goal's error measures, as an axis would be labelled.
         about_own_rows: Whether the goal is about the table's own rows. A replay then sells the
             whole table and scores it with :meth:`replay_error`; otherwise it sets test rows aside.
+        is_blind: Whether the reasons for a purchase would give its row's outcome away. They then
+            stay in a study's ledger.
     """
 
     name: ClassVar[str]
     error_name: ClassVar[str]
     about_own_rows: ClassVar[bool] = False
+    is_blind: ClassVar[bool] = False
 
     @property
     def targets(self) -> tuple[Hashable, ...]:

@@ -14,12 +14,14 @@ class Completion:
 
     A question whose condition is not known yet waits for a later round, and the condition's
     columns are ordered first. A derived column is measured, or its inputs are if that is cheaper.
+    A cheap covariate that cannot be had is left to imputation.
 
     Attributes:
         cells: Boolean [row, column]: those to order.
         possible: Boolean [row]: nothing stands in the way of completing it.
         prices: [row]: the price of its `cells`.
-        units: [row]: rows with one number are drawn together, as they share a costly value.
+        units: [row]: rows with one number are drawn together, as they are matched or
+            share a costly value.
     """
 
     def __init__(self, situation: Situation, cohort: Cohort) -> None:
@@ -27,11 +29,15 @@ class Completion:
         self._names = list(situation.table.columns)
         self.cells = np.zeros(situation.buyable.shape, dtype=bool)
         self.possible = np.ones(len(cohort), dtype=bool)
-        self.units = np.arange(len(cohort))
+        self.units = cohort.strata if cohort.is_matched else np.arange(len(cohort))
         # Inputs come first, so that what follows from them is not paid for.
         ruled = [name for name in cohort.schema.rule_order() if name in cohort.values]
         for name in dict.fromkeys([*ruled, *cohort.values]):
-            self._need(name, ~cohort.settled)
+            if name in cohort.columns:
+                before = self.possible.copy()
+                self._need(name, ~cohort.complete & ~cohort.skipped)
+                if name not in (*cohort.costly, *cohort.formula.outcome_columns):
+                    self.possible = before
         if situation.capacity is not None:
             self.possible &= self.cells @ situation.prices.uses <= situation.capacity + ROUNDING
         self.cells &= self.possible[:, None]

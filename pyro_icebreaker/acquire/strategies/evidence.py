@@ -70,7 +70,7 @@ class Evidence:
     ) -> Situation:
         """`prices` and `for_sale[row, column]` are over the modelled columns."""
         table = self.table[self.schema.modelled]
-        buyable = table.isna().to_numpy(dtype=bool) & for_sale
+        buyable = table.isna().to_numpy(dtype=bool) & for_sale & prices.for_sale
         if rules := Rules(self.schema):
             buyable &= rules.orderable(rules.read(self.table))
         return Situation(

@@ -8,8 +8,9 @@ from pyro_icebreaker.acquire.strategies.basket import Basket
 from pyro_icebreaker.acquire.strategies.completion import Completion
 from pyro_icebreaker.acquire.strategies.plates import FILLER_REASON
 from pyro_icebreaker.acquire.strategies.strategy import Situation, Strategy
-from pyro_icebreaker.effects import design, sampling
 from pyro_icebreaker.effects.cohort import Cohort
+from pyro_icebreaker.effects.planning import sampling
+from pyro_icebreaker.effects.planning.worth import learned_worth, pilot_worth
 from pyro_icebreaker.effects.waves import Waves
 from pyro_icebreaker.errors import IcebreakerError, notice
 from pyro_icebreaker.tables.prices import ROUNDING
@@ -30,9 +31,9 @@ class RandomDraw(Strategy):
         if not isinstance(goal, Effect):
             raise IcebreakerError("A random draw needs ib.Effect(...) as its goal.")
         cohort = goal.cohort(situation)
-        if cohort.settled.all():
-            notice("Every row already has the formula's columns, so the estimate needs no more.")
         completion = Completion(situation, cohort)
+        if cohort.settled.all() and not completion.cells.any():
+            notice("Every row already has the formula's columns, so the estimate needs no more.")
         to_order = _in_any(completion.cells.sum(1), completion.units) & completion.possible
         waves = _standing(
             Waves.of(situation.waves, cohort.table.index), situation, cohort, to_order
@@ -46,7 +47,7 @@ class RandomDraw(Strategy):
         lottery = _Lottery(basket, completion, is_open)
         if not lottery.is_worth_holding:
             return basket.to_frame()
-        num_assays = cohort.complete.sum() + lottery.expected_rows * (situation.rounds_left or 1)
+        num_assays = cohort.measured.sum() + lottery.expected_rows * (situation.rounds_left or 1)
         worth, why = self.worth(cohort, list(goal.terms), num_assays)
         chances, drawn = lottery.hold(worth, waves.pooled)
         for row in np.flatnonzero(drawn).tolist():
@@ -64,8 +65,8 @@ class RandomDraw(Strategy):
         """What each row is worth [row], from its cheap columns alone, and why in a few words."""
         worth, applicable = np.zeros(len(cohort)), cohort.applicable
         cohort = cohort.subset(applicable)
-        learned = design.learned_worth(cohort, terms, num_assays)
-        worth[applicable] = design.pilot_worth(cohort, terms) if learned is None else learned
+        learned = learned_worth(cohort, terms, num_assays)
+        worth[applicable] = pilot_worth(cohort, terms) if learned is None else learned
         return (
             worth,
             "for the pilot" if learned is None else "by how much it could move the estimate",
@@ -75,7 +76,7 @@ class RandomDraw(Strategy):
 class _Lottery:
     """One round's draw among the open rows, within the basket's money and whole plates.
 
-    It draws units, which are rows unless a costly value is shared within groups.
+    It draws units, which are rows unless they are matched or share a costly value.
     """
 
     def __init__(self, basket: Basket, completion: Completion, is_open: np.ndarray) -> None:

@@ -47,6 +47,7 @@ class Situation:
             row, with `round`, `row`, `probability`, `drawn` and `open`.
         invited: Boolean [row]: the rows that this round is held to, measured or not. None is all.
         groups: The table's group columns, if it has any. `schema` then describes them too.
+        num_withdrawn: How many rows have left the study, and so the table.
     """
 
     table: pd.DataFrame
@@ -66,6 +67,7 @@ class Situation:
     waves: pd.DataFrame | None = None
     invited: np.ndarray | None = None
     groups: pd.DataFrame | None = None
+    num_withdrawn: int = 0
 
     def __post_init__(self) -> None:
         if self.goal is None:

@@ -95,10 +95,11 @@ class Ledger:
             [fields and _column(fields) for fields in decoded]
             for decoded in map(from_json_each, (records["learned"], records["declared"]))
         )
+        withheld = self._not_for_sale()
         prices = [
-            Price(cost, group, cost if discounted is None else discounted, batch_size, uses)
-            for cost, group, discounted, batch_size, uses in records[
-                ["cost", "price_group", "discounted_cost", "batch_size", "uses"]
+            Price(cost, group, cost if lower is None else lower, size, uses, at not in withheld)
+            for at, cost, group, lower, size, uses in records[
+                ["id", "cost", "price_group", "discounted_cost", "batch_size", "uses"]
             ].to_numpy()
         ]
         return learned, declared, prices
@@ -121,8 +122,17 @@ class Ledger:
         self._db.executemany(
             "UPDATE columns SET cost = ?, price_group = ?, discounted_cost = ?, batch_size = ?, "
             "uses = ? WHERE id = ?",
-            [(*price, position) for position, price in prices.items()],
+            [(*price[:-1], position) for position, price in prices.items()],
         )
+        before = self._not_for_sale()
+        withheld = (before - set(prices)) | {
+            at for at, price in prices.items() if not price.for_sale
+        }
+        if withheld != before:
+            self.write_settings(not_for_sale=sorted(withheld))
+
+    def _not_for_sale(self) -> set[int]:
+        return set(self.settings().get("not_for_sale", ()))
 
     # Orders
 

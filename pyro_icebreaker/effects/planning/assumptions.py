@@ -8,10 +8,13 @@ import numpy as np
 from scipy import optimize, stats
 from scipy.special import expit, softmax
 
-from pyro_icebreaker.effects.coding import Coding
 from pyro_icebreaker.effects.cohort import Cohort
-from pyro_icebreaker.effects.families import REGRESSIONS, Rows
-from pyro_icebreaker.effects.formula import Formula
+from pyro_icebreaker.effects.formulas.coding import Coding
+from pyro_icebreaker.effects.formulas.formula import Formula, Variable
+from pyro_icebreaker.effects.regressions import regression_of
+from pyro_icebreaker.effects.regressions.conditional import Conditional
+from pyro_icebreaker.effects.regressions.glm import Logistic
+from pyro_icebreaker.effects.rows import Rows
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.tables.cells import Names, is_number, listed, shown
 from pyro_icebreaker.tables.schema import Column, Schema
@@ -180,19 +183,18 @@ def _described(cohort: Cohort, is_yes_no: bool) -> Formula:
     """The formula with the variable that the assumptions describe as one plain column."""
     formula, costly = cohort.formula, cohort.costly
     plain = formula.with_plain(costly) if costly else None
-    as_levels = [
+    in_pieces = [
         variable.name
         for variable in formula.variables.values()
         for column in map(cohort.schema.__getitem__, set(variable.expression.columns) & {*costly})
-        if variable.as_levels or (variable.expression.is_column and not column.is_numeric)
-        if len(column.levels) > 2
+        if variable.pieces > 1 or _has_many_levels(variable, column)
     ]
     if not costly:
         cause = "no column of the formula has gaps"
     elif plain is None and len(costly) > 1:
         cause = f"{listed(costly)} have gaps"
-    elif as_levels:
-        cause = f"{as_levels[0]} has more than two levels"
+    elif in_pieces:
+        cause = f"{in_pieces[0]} has several coefficients"
     elif cohort.outcome_is_costly and formula.family not in _OUTCOMES[is_yes_no]:
         cause = (
             f"a {formula.family} model's outcome has {'no prevalence' if is_yes_no else 'no sd'}"
@@ -203,6 +205,11 @@ def _described(cohort: Cohort, is_yes_no: bool) -> Formula:
         f"Assumptions describe one costly number or yes/no column, but {cause}. Measure a pilot "
         "of about 50 rows, and plan from that."
     )
+
+
+def _has_many_levels(variable: Variable, column: Column) -> bool:
+    is_text = variable.expression.is_column and not column.is_numeric
+    return (variable.function == "C" or is_text) and len(column.levels) > 2
 
 
 def _log_likelihood(
@@ -218,7 +225,10 @@ def _log_likelihood(
     stated = assumed.coefficients(cohort, coding, terms)
     is_costly = coding.of_terms(cohort.costly_terms)
     rest = replace(grid, offset=grid.offset + grid.x @ (stated * is_costly)).only(~is_costly)
-    family, rows = REGRESSIONS[cohort.formula.family], rest.stacked()
+    family = regression_of(cohort.formula)
+    if family is Conditional:  # A stratum's other rows have no values yet to condition on.
+        family, rest = Logistic, rest.beside(np.ones((len(cohort), 1)))
+    rows = rest.stacked()
     log_likelihood, start = np.zeros(log_prior.shape), None
     for _ in range(_ROUNDS):
         weights = softmax(log_prior + log_likelihood, axis=0).ravel()

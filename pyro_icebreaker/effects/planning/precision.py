@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from pyro_icebreaker.effects import design, sampling
 from pyro_icebreaker.effects.analysis import Analysis
-from pyro_icebreaker.effects.assumptions import Assumptions, assumed_rows
-from pyro_icebreaker.effects.coding import fewest_rows
+from pyro_icebreaker.effects.checks import fewest_rows
 from pyro_icebreaker.effects.cohort import Cohort
-from pyro_icebreaker.effects.families import Regression, Rows
-from pyro_icebreaker.effects.formula import INTERCEPT
-from pyro_icebreaker.effects.two_phase import Raked, Tilt
+from pyro_icebreaker.effects.formulas.formula import INTERCEPT
+from pyro_icebreaker.effects.planning import sampling, worth
+from pyro_icebreaker.effects.planning.assumptions import Assumptions, assumed_rows
+from pyro_icebreaker.effects.regressions.base import Regression
+from pyro_icebreaker.effects.rows import Rows
+from pyro_icebreaker.effects.tilt import Tilt
 
 _Z90 = stats.norm.ppf(0.95)
 _PILOT_SHARE = 1 / 3  # of the money, as in a study of three equal rounds
@@ -43,7 +44,7 @@ class _Outlook:
         return (1 / pooled - 1) @ self.spread
 
     def topped_up(self, earlier: np.ndarray, prices: np.ndarray, money: float) -> np.ndarray:
-        priority = sampling.priorities(design.joint_spread(self.spread), prices)
+        priority = sampling.priorities(worth.joint_spread(self.spread), prices)
         return sampling.topped_up(earlier, priority, prices, money)
 
 
@@ -64,21 +65,21 @@ def planned(
     """The forecast before any assay. `prices` [row] are those of completing each row."""
     plausible, coding = assumed_rows(cohort, assumed, terms, rng)
     focus, size = coding.of_terms(terms or cohort.costly_terms), len(coding.names)
-    plain = design.expected_fit(cohort, plausible, Tilt())
+    plain = worth.expected_fit(cohort, plausible, Tilt())
     untilted = _Outlook.of(plain.influence(plausible)[..., focus])
     effects = assumed.coefficients(cohort, coding, terms)
     if assumed.effect is None and cohort.outcome_is_costly and coding.names != [INTERCEPT]:
         effects = plain.coefficients  # what the correlations imply
-    pilot = sampling.priorities(design.pilot_worth(cohort, terms), prices)
+    pilot = sampling.priorities(worth.pilot_worth(cohort, terms), prices)
     lines = []
     for budget in budgets:
         pooled = sampling.topped_up(np.zeros(len(cohort)), pilot, prices, _PILOT_SHARE * budget)
         count = min(budget / (prices.mean() or 1e-300), len(cohort))
         line = {"budget": budget, "assays": np.floor(count)}
         if count >= fewest_rows(size):
-            tilt, outlook = design.expected_tilt(cohort, plausible, focus, count), untilted
+            tilt, outlook = worth.expected_tilt(cohort, plausible, focus, count), untilted
             if tilt.applies:
-                model = design.expected_fit(cohort, plausible, tilt)
+                model = worth.expected_fit(cohort, plausible, tilt)
                 outlook = _Outlook.of(tilt.influence(model, plausible)[..., focus])
             pooled = outlook.topped_up(pooled, prices, (1 - _PILOT_SHARE) * budget)
             variance = outlook.cohort + outlook.subsample(pooled) * _small_sample(count, size)
@@ -102,10 +103,12 @@ def _simple_designs(
     squares = (plain.influence(plausible) ** 2).mean(0)
     fitting = count / (count - len(plausible.names))
     found = {"random": fitting * squares.sum(0) * len(cohort) / count}
-    if cohort.formula.family in ("logistic", "cox") and not cohort.outcome_is_costly:
-        tilt = Tilt(*design.case_control_rates(plausible.y[0], count))
+    if cohort.formula.family in ("logistic", "cox") and not (
+        cohort.outcome_is_costly or cohort.is_matched
+    ):
+        tilt = Tilt(*worth.case_control_rates(plausible.y[0], count))
         if cohort.formula.family == "logistic":  # needs no weights; a Cox model does
-            model = design.expected_fit(cohort, plausible, tilt)
+            model = worth.expected_fit(cohort, plausible, tilt)
             squares = (tilt.influence(model, plausible) ** 2).mean(0)
         found["case_control"] = fitting * (1 / tilt.factors(plausible[0])) @ squares
     return found
@@ -131,16 +134,14 @@ def forecast(
     """
     fitted, cohort = analysis.fitted, analysis.cohort
     today, size = np.diag(fitted.covariance)[focus], len(fitted.coefficients)
-    chances = np.maximum(
-        cohort.settled.mean() if analysis.chances is None else analysis.chances, 1e-9
-    )
+    raking, known = analysis.raking, analysis.design.chances
+    chances = np.maximum(cohort.settled.mean() if known is None else known, 1e-9)
     chances = np.broadcast_to(chances, len(cohort))
-    if isinstance(fitted, Raked):
-        spread, removable = fitted.spread[:, focus], fitted.subsample_variance[focus]
+    spread, removable = np.ones((len(cohort), focus.sum())), fitted.removable_variance[focus]
+    if raking is not None:
+        spread = raking.spread[:, focus]
         # One far draw would let its row seem to hold all the variance, to be had for one assay.
         spread = np.minimum(spread, np.quantile(spread, _USUAL_SHARE, axis=0))
-    else:
-        spread, removable = np.ones((len(cohort), focus.sum())), fitted.excess_variance[focus]
     outlook, measured = _Outlook(spread, today - removable), chances.sum()
     expected = np.maximum(outlook.subsample(chances) * _small_sample(measured, size), 1e-300)
     lines = []
@@ -149,7 +150,7 @@ def forecast(
         count = pooled.sum()
         fresh = max(1 - measured / count, 0.0)
         # Today's variance is itself an estimate: the fresher the sample, the more BELGAM counts.
-        trust = 1 - fresh / 2 if isinstance(fitted, Raked) else 1.0
+        trust = 1 - fresh / 2 if raking is not None else 1.0
         later = outlook.subsample(pooled) * _small_sample(count, size)
         variance = outlook.cohort + later * (removable / expected) ** trust
         degrees = fitted.degrees[focus] * count / measured

@@ -1,0 +1,1 @@
+"""A formula as data, and its way from cells to a design matrix."""

@@ -1,0 +1,1 @@
+"""Results such as "<0.5", as the intervals that they are."""

@@ -1,0 +1,1 @@
+"""Which rows to draw, and what precision that will give."""
