@@ -71,7 +71,7 @@ def analyse(design: Design) -> Analysis:
     first = next(tables)
     raking = None
     if design.chances is not None and cohort.weights is not None:
-        raking = rake(cohort, cohort.weights, first)
+        raking = rake(cohort, cohort.weights, design.chances, first)
         weights = raking.weights[used]
 
     solution = solve(cohort, first, weights, raking.tilt if raking else None)

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import expit
 
 from pyro_icebreaker.effects.regressions.base import Regression
 from pyro_icebreaker.effects.regressions.glm import Logistic
 from pyro_icebreaker.effects.rows import Rows
 
-_TILT_GAIN = 1.5
+_MOST_LOSS = 1.25
 
 
 @dataclass(frozen=True)
@@ -49,22 +50,34 @@ class Tilt:
     def influence(self, model: Regression, rows: Rows) -> np.ndarray:
         return model.influence(self.rows(rows)) * self.factors(rows)[..., None]
 
-    def if_it_pays(self, rows: Rows, weights: np.ndarray, focus: np.ndarray) -> "Tilt":
-        """This tilt, if plain weighting has much more variance in the `focus` coefficients.
+    def as_far_as_it_pays(self, rows: Rows, weights: np.ndarray, focus: np.ndarray) -> "Tilt":
+        """The least power of this tilt that leaves the `focus` coefficients with not much more
+        variance than the whole of it would. The less, the less rests on the formula.
 
-        Both variances are those expected of a case-control sample, with the outcome summed over.
+        The variances are those expected of a case-control sample, with the outcome summed over.
         The sample's own residuals would miss the rare controls that it happens to lack.
         """
         model = self.fit(Logistic, rows, weights)
         case = expit(model.predictor(rows))
-        sampled = case * self.cases + (1 - case) * self.controls
-        mass = model.weights / sampled * case * (1 - case)  # each row's share of the information
+        mass = model.weights / self._mean_factor(case) * case * (1 - case)  # of the information
+        per_sample = (1 - case) / self.cases + case / self.controls
 
-        def total(factors: np.ndarray | float) -> np.ndarray:
+        def total(factors: np.ndarray) -> np.ndarray:
             return (rows.x.T * (mass * factors)) @ rows.x
 
-        tilted = np.linalg.pinv(total(self.cases * self.controls / sampled), hermitian=True)
-        bread = np.linalg.pinv(total(1.0), hermitian=True)
-        weighted = bread @ total((1 - case) / self.cases + case / self.controls) @ bread
-        gain = np.exp(np.log(np.diag(weighted) / np.diag(tilted))[focus].mean())
-        return self if gain > _TILT_GAIN else Tilt()
+        def log_variance(power: float) -> float:
+            tilt = self._to_the(power)
+            kept = tilt.cases * tilt.controls / tilt._mean_factor(case)
+            bread = np.linalg.pinv(total(kept), hermitian=True)
+            return np.log(np.diag(bread @ total(kept**2 * per_sample) @ bread))[focus].mean()
+
+        enough = log_variance(1) + np.log(_MOST_LOSS)
+        if not log_variance(0) > enough:
+            return Tilt()
+        return self._to_the(brentq(lambda power: log_variance(power) - enough, 0, 1))
+
+    def _to_the(self, power: float) -> "Tilt":
+        return Tilt(self.cases**power, self.controls**power)
+
+    def _mean_factor(self, case: np.ndarray) -> np.ndarray:
+        return case * self.cases + (1 - case) * self.controls

@@ -13,6 +13,7 @@ from scipy.optimize import minimize
 
 from pyro_icebreaker.effects.cohort import Cohort
 from pyro_icebreaker.effects.formulas.coding import Values
+from pyro_icebreaker.effects.moments import quantiles
 from pyro_icebreaker.effects.regressions import regression_of
 from pyro_icebreaker.effects.regressions.base import sums_by
 from pyro_icebreaker.effects.regressions.glm import Logistic
@@ -22,10 +23,11 @@ from pyro_icebreaker.effects.variance import Fitted, degrees_of_freedom, sandwic
 
 _ROWS_PER_TOTAL = 15  # each total that is raked to costs a degree of freedom
 _MOST_LEVERAGE = 0.75
-_MOST_RAKING = 50.0  # the largest factor, up or down
+_MOST_RAKING = 50.0  # the largest factor
 # A 95% interval for a count that was seen to be 0 reaches about z^2.
 _UNSEEN_ROWS = stats.norm.ppf(0.975) ** 2
 _SWAPS = 8
+_FEWEST_BEYOND = 5.0
 
 
 @dataclass(frozen=True)
@@ -46,21 +48,22 @@ class Raking:
     spread: np.ndarray
 
 
-def rake(cohort: Cohort, weights: np.ndarray, sample: Values) -> Raking:
-    """`sample` holds the used rows, with no gap. `weights` is [row]."""
+def rake(cohort: Cohort, weights: np.ndarray, chances: np.ndarray, sample: Values) -> Raking:
+    """`sample` holds the used rows, with no gap. `weights` and `chances` are [row]."""
     design, focus = weights[cohort.used], cohort.coding.of_terms(cohort.costly_terms)
     tilt = Tilt()
     if regression_of(cohort.formula) is Logistic and not cohort.outcome_is_costly:
         rows = cohort.coding.rows(sample)
         rates = (np.sum(rows.y == y) / design[rows.y == y].sum() for y in (1, 0))
-        tilt = Tilt(*rates).if_it_pays(rows, design, focus)
+        tilt = Tilt(*rates).as_far_as_it_pays(rows, design, focus)
     plausible, inside = cohort.plausible
     drawn = solve(cohort, sample, design, tilt).influence_of(plausible) * inside[..., None]
     expected = drawn.mean(0)[:, np.argsort(~focus, kind="stable")]
+    expected = expected if cohort.cheap else 0 * expected  # It would be the draws' noise alone.
     if cohort.is_matched:  # so that a set keeps one weight
         sizes = np.bincount(cohort.strata)[:, None]
         expected = (sums_by(cohort.strata, expected) / sizes)[cohort.strata]
-    totals, factors = _calibrate(expected, weights)
+    totals, factors = _calibrate(_within_reach(expected, chances), weights)
     raked = np.zeros(len(weights))
     raked[weights > 0] = weights[weights > 0] * factors
     return Raking(weights, raked, totals, totals.shape[1] - 1, tilt, drawn.var(0))
@@ -73,13 +76,10 @@ def raked_fit(cohort: Cohort, raking: Raking, solution: Solution) -> Fitted:
         cohort, raking, solution.influence, model.leverages()
     )
 
-    unseen = _of_unseen_rows(cohort, solution)
-    lacking = np.maximum(np.diag(unseen) - subsample, 0)
-    shares = np.sqrt(lacking / np.maximum(np.diag(unseen), 1e-300))
-    degrees = np.minimum(
-        degrees * (1 + lacking / np.diag(covariance)) ** 2, len(solution.weights) - 1
-    )
-    covariance, subsample = covariance + unseen * np.outer(shares, shares), subsample + lacking
+    lacking = np.maximum(_of_unseen_rows(cohort, solution) - subsample, 0)
+    widened = 1 + lacking / np.maximum(np.diag(covariance), 1e-300)
+    degrees = np.minimum(degrees * widened**2, len(solution.weights) - 1)
+    covariance, subsample = covariance * np.sqrt(np.outer(widened, widened)), subsample + lacking
 
     plain, excess = solution.weights @ solution.influence**2, subsample
     if raking.tilt.applies:
@@ -122,27 +122,37 @@ def two_phase_variance(
 
 
 def _of_unseen_rows(cohort: Cohort, solution: Solution) -> np.ndarray:
-    """The least that the subsample's covariance is taken to be.
+    """[coefficient]: the least that the subsample's variance is taken to be.
 
     If the cheap columns foretell every result in the sample, as a good label may, no residual
-    shows the rows in which they would not. So this is the covariance of a few rows that hold
+    shows the rows in which they would not. So this is the variance of a few typical rows that hold
     another row's costly values.
     """
     values, stands_for = solution.values, np.maximum(solution.weights - 1, 0)
-    donors = np.random.default_rng(cohort.seed).integers(
-        len(stands_for), size=(_SWAPS, len(stands_for))
-    )
-    swapped = {
-        name: column[donors] if name in cohort.costly else column for name, column in values.items()
-    }
-    differs = np.any([swapped[name] != values[name] for name in cohort.costly], axis=0)
-    with np.errstate(invalid="ignore"):
-        jumps = (solution.influence_of(swapped) - solution.influence_of(values)) * stands_for[
-            :, None
-        ]
-    shares = (differs & np.isfinite(jumps).all(-1)) * stands_for
-    jumps = np.nan_to_num(jumps) * np.sqrt(shares / (shares.sum() or 1.0))[..., None]
-    return _UNSEEN_ROWS * np.einsum("drc,drk->ck", jumps, jumps)
+    count, rng = len(stands_for), np.random.default_rng(cohort.seed)
+    donors = rng.integers(count, size=(_SWAPS, count))
+    swapped = {name: values[name][donors] for name in cohort.costly}
+    jumps = solution.influence_of({**values, **swapped}) - solution.influence_of(values)
+    squares = (jumps * stands_for[:, None]) ** 2
+    differs = np.any([swapped[name] != values[name] for name in swapped], axis=0)
+    shares = differs * stands_for * np.isfinite(squares).all(-1)
+    if not shares.any():
+        return np.zeros(squares.shape[-1])
+    typical = [quantiles(each, shares[shares > 0], 0.5) for each in squares[shares > 0].T]
+    return _UNSEEN_ROWS * np.array(typical)
+
+
+def _within_reach(expected: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """`expected` [row, coefficient], cut off where the rows beyond can expect only a few results.
+
+    A sample that lacks such rows could reach their total only by distorting the others' weights.
+    """
+    order = np.argsort(expected, axis=0)
+    ends = []
+    for rows in (order, order[::-1]):
+        last = (chances[rows].cumsum(0) >= _FEWEST_BEYOND).argmax(0)
+        ends.append(np.diag(expected[np.diag(rows[last])]))
+    return np.clip(expected, *ends)
 
 
 def _calibrate(candidates: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -182,5 +192,5 @@ def _raking_factors(sampled: np.ndarray, design: np.ndarray, goal: np.ndarray) -
         options={"gtol": 1e-8, "maxiter": 30},
     )
     exponents = sampled @ found.x
-    reached = np.abs(found.jac).max() < 1e-6 and np.abs(exponents).max() < np.log(_MOST_RAKING)
+    reached = np.abs(found.jac).max() < 1e-6 and exponents.max() < np.log(_MOST_RAKING)
     return scale * np.exp(exponents) if reached else None

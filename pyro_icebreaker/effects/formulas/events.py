@@ -34,9 +34,11 @@ def event_among(labels: list[Any], outcome: Variable, family: str, else_the_high
             f"has the values {listed(labels)}, but a {family} model needs {needed}", labels, outcome
         )
     words = [_word(label) for label in labels]
-    if family == "cox" and outcome.expression.is_column and _CENSORING.search(_word(outcome.name)):
-        if not any(re.fullmatch("censored|alive|living", word) for word in words):
-            _refuse("is named for censoring, so either value may mean the event", labels, outcome)
+    is_censoring = (
+        family == "cox" and outcome.expression.is_column and _CENSORING.search(_word(outcome.name))
+    )
+    if is_censoring and not {"censored", "alive", "living"} & set(words):
+        _refuse("is named for censoring, so either value may mean the event", labels, outcome)
     if len(labels) == 1:
         return None if _ABSENCES.fullmatch(words[0]) else labels[0]
     for label, word, other in zip(labels, words, words[::-1], strict=True):

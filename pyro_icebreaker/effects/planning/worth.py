@@ -89,7 +89,7 @@ def expected_tilt(cohort: Cohort, plausible: Rows, focus: np.ndarray, num_assays
     if regression_of(cohort.formula) is not Logistic or cohort.outcome_is_costly:
         return Tilt()
     tilt = Tilt(*case_control_rates(plausible.y.mean(0), num_assays))
-    return tilt.if_it_pays(*_stacked(plausible), focus)
+    return tilt.as_far_as_it_pays(*_stacked(plausible), focus)
 
 
 def _stacked(plausible: Rows) -> tuple[Rows, np.ndarray]:

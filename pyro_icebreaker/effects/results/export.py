@@ -45,6 +45,7 @@ def model_frame(analysis: Analysis) -> pd.DataFrame:
     general = {
         "model.family": _r_family(analysis),
         "model.event": cohort.coding.event,
+        "model.phases": 1 if analysis.raking is None else 2,
         "model.tables": len(analysis.solutions),
         "model.probability": weights["probability"],
         "model.group": cohort.clusters[1] if cohort.clusters else np.arange(len(cohort)),

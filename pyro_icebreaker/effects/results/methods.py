@@ -79,7 +79,7 @@ def _regression(analysis: Analysis) -> Iterator[str]:
     yield f"We estimated {what} {about} by {title} on {terms}, in {among}."
     if formula.time is not None:
         entry = f", with delayed entry at {formula.entry.text.strip('`')}" if formula.entry else ""
-        yield f"The time scale was {formula.time.text}{entry}, and ties were handled by Efron's method."
+        yield f"The time scale was {formula.time.text}{entry}. Ties were handled by Efron's method."
     if formula.strata:
         strata = (
             f"the {cohort.strata.max() + 1:,} strata of {joined(p.text for p in formula.strata)}"
@@ -117,8 +117,8 @@ def _variables(cohort: Cohort) -> Iterator[str]:
         elif isinstance(basis, Spline):
             inner = joined(map(written, basis.knots[1:-1]), 20)
             yield (
-                f"We modelled {text} by a natural cubic spline, with knots at its quantiles {source} "
-                f"({inner}) and at {written(basis.knots[0])} and {written(basis.knots[-1])}."
+                f"We modelled {text} by a natural cubic spline, with knots at its quantiles "
+                f"{source} ({inner}) and at {joined(map(written, basis.knots[[0, -1]]))}."
             )
 
 
@@ -152,16 +152,10 @@ def _raking(analysis: Analysis) -> Iterator[str]:
     if raking.num_influences == 0:
         yield "The weights were scaled to the cohort's size, and not raked to any other total."
     else:
-        size = len(cohort.coding.names)
-        some = "" if raking.num_influences == size else f"{raking.num_influences} of "
-        functions = (
-            "the expected influence function"
-            if size == 1
-            else f"{some}the {size} expected influence functions"
-        )
         yield (
-            f"The weights were raked to the cohort's total{'s' * (raking.num_influences > 1)} of {functions}, taken over "
-            f"{cohort.num_draws} draws per row from {_MODEL} given {joined(cohort.cheap)}"
+            f"The weights were raked to the cohort's expected influence on {_raked_to(analysis)}, "
+            f"taken over {cohort.num_draws} draws per row from {_MODEL} given "
+            + joined(cohort.cheap)
             + (", cross-fitted in five folds. " if cohort.is_cross_fitted else ". ")
             + "That model affects the precision, and need not be right."
         )
@@ -171,6 +165,14 @@ def _raking(analysis: Analysis) -> Iterator[str]:
             "cases and controls, with the log ratio of their sampling rates as an offset. Like a "
             "case-control analysis, this assumes that the logistic formula is right."
         )
+
+
+def _raked_to(analysis: Analysis) -> str:
+    assert analysis.raking is not None
+    count, size = analysis.raking.num_influences, len(analysis.cohort.coding.names)
+    if count == size:
+        return "each coefficient" if size > 1 else "the estimate"
+    return f"{count} of the {size} coefficients"
 
 
 def _imputation(analysis: Analysis) -> Iterator[str]:
@@ -184,9 +186,9 @@ def _imputation(analysis: Analysis) -> Iterator[str]:
         f"Of the {cohort.used.sum():,} rows in the regression, we imputed {cells}. Covariates were "
         f"drawn from {_MODEL} and resampled in proportion to the regression's own likelihood, so "
         f"that the imputations agree with the formula. We pooled {analysis.num_tables} completed "
-        f"tables by Rubin's rules.{within} This assumes that those cells are missing at random, and "
-        "that both the regression (its distribution included) and the model of the covariates are "
-        "right."
+        f"tables by Rubin's rules.{within} This assumes that those cells are missing at random, "
+        "and that both the regression (its distribution included) and the model of the covariates "
+        "are right."
     )
 
 
