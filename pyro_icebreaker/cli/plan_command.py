@@ -106,13 +106,16 @@ def _amounts(budgets: str) -> list[float]:
     return [_number(word, f"--budgets {budgets}") for word in words]
 
 
-def _assumptions(texts: list[str], reserved: set[str]) -> dict[str, float]:
-    assumed = {}
+def _assumptions(texts: list[str], reserved: set[str]) -> dict[str, Any]:
+    assumed: dict[str, Any] = {}
     for text in texts:
-        key, _, value = (part.strip() for part in text.rpartition("="))
+        key, _, value = (
+            part.strip()
+            for part in (text.partition if text.startswith("test=") else text.rpartition)("=")
+        )
         if not key or key in reserved:
             raise IcebreakerError(f"--assume {text}: write an assumption such as ratio=2.")
-        assumed[key] = _number(value, f"--assume {text}")
+        assumed[key] = value if key == "test" else _number(value, f"--assume {text}")
     return assumed
 
 

@@ -9,7 +9,13 @@ from itertools import chain
 import numpy as np
 
 from pyro_icebreaker.effects import shares
-from pyro_icebreaker.effects.checks import check_count, check_overlap, check_rows, check_values
+from pyro_icebreaker.effects.checks import (
+    check_count,
+    check_cuts,
+    check_overlap,
+    check_rows,
+    check_values,
+)
 from pyro_icebreaker.effects.cohort import Cohort
 from pyro_icebreaker.effects.design import Design
 from pyro_icebreaker.effects.formulas.coding import Values
@@ -107,6 +113,7 @@ def _check(design: Design) -> None:
             check_overlap(formula, cohort.values_at(used), size)
 
     check_size(len(formula.terms))  # before the coding, whose complaints would hide the cause
+    check_cuts(formula, cohort.values, cohort.limits)
     check_values(cohort.coding, cohort.values, cohort.table.index)
     check_size(len(cohort.coding.names))
     if cohort.complete[used].all():

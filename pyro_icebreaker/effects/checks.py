@@ -1,7 +1,7 @@
 """What a regression cannot be fitted to, with the cause."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
@@ -37,6 +37,36 @@ def check_columns(formula: Formula, schema: Schema, labels: Iterable[str] = ("gr
                     f"{where} names {shown(name)}, which has the type {schema[name].kind!r} and is "
                     f"not modelled. Declare {'the type group' if is_label else 'another type'} for "
                     "it, or leave it out."
+                )
+
+
+def check_limits(formula: Formula, schema: Schema, limited: Collection[str]) -> None:
+    """Refuse the parts of a formula that cannot take a limit as an interval."""
+    for part in formula.expressions:
+        is_limited = any(name in limited for name in part.columns)
+        if is_limited and part in (formula.time, formula.entry, *formula.strata):
+            raise IcebreakerError(
+                f"{part.text} holds limits such as '>5', which a time or a stratum cannot. Give a "
+                "follow-up that ended at 5 as the time 5, with no event."
+            )
+    for name in formula.columns:
+        rule = schema[name].expressions.get("formula")
+        if rule and set(schema.inputs(name).values()) & set(limited):
+            raise IcebreakerError(
+                f"{shown(name)} is derived from results that are limits, so it has no value in "
+                f"those rows. Write I({rule.text}) in its place."
+            )
+
+
+def check_cuts(formula: Formula, values: Values, limited: Collection[str]) -> None:
+    """Refuse a comparison that no result of a column with limits is known to pass, or to fail."""
+    for part in formula.expressions:
+        if part.is_condition and len(part.columns) == 1 and part.columns[0] in limited:
+            seen = part.evaluate(values)
+            if np.nanmin(seen) == np.nanmax(seen):
+                raise IcebreakerError(
+                    f"{part.text} cuts {part.columns[0]} beyond its limit, or beyond all its "
+                    "results. Cut it within them, or at the limit."
                 )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_icebreaker.config import Config
-from pyro_icebreaker.effects.checks import check_columns
+from pyro_icebreaker.effects.checks import check_columns, check_limits
 from pyro_icebreaker.effects.draws import Draws
 from pyro_icebreaker.effects.formulas.coding import Coding, Values, stratum_numbers
 from pyro_icebreaker.effects.formulas.formula import INTERCEPT, Formula, Variable
@@ -80,7 +80,7 @@ class Cohort:
         self.limits = {
             name: self.all_limits[name] for name in self.values if name in self.all_limits
         }
-        self._check_limits()
+        check_limits(formula, schema, self.all_limits)
 
         at = [schema.modelled.index(name) for name in formula.columns if name in self.columns]
         gaps = np.isnan(list(self.columns.values())).T
@@ -339,22 +339,6 @@ class Cohort:
                 in_formula
             ]
         return (came_with_it | is_scarce) & for_sale
-
-    def _check_limits(self) -> None:
-        formula = self.formula
-        for part in filter(None, [formula.time, formula.entry, *formula.strata]):
-            if set(part.columns) & set(self.limits):
-                raise IcebreakerError(
-                    f"{part.text} holds limits such as '>5', which a time or a stratum cannot. "
-                    "Give a follow-up that ended at 5 as the time 5, with no event."
-                )
-        for name in formula.columns:
-            rule = self.schema[name].expressions.get("formula")
-            if rule and set(self.schema.inputs(name).values()) & set(self.all_limits):
-                raise IcebreakerError(
-                    f"{shown(name)} is derived from results that are limits, so it has no value "
-                    f"in those rows. Write I({rule.text}) in its place."
-                )
 
     def _with_tail(self, name: str, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """[node, row]: the column with its limits spread over their intervals."""

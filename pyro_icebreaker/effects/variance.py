@@ -44,7 +44,8 @@ class Fitted:
         their shares of the variance."""
         parts = contrasts**2 * np.diag(self.covariance)
         slowness = np.where(parts > 0, parts / self.degrees, 0).sum(-1)
-        return np.where(parts.any(-1), parts.sum(-1) / np.where(slowness == 0, 1, slowness), np.inf)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(slowness == 0, np.inf, parts.sum(-1) / slowness)
 
 
 def sandwich(

@@ -1,3 +1,7 @@
+import json
+import shutil
+import subprocess
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -51,3 +55,35 @@ def imputing(monkeypatch):
 
     use()
     return use
+
+
+R_START = """
+for (name in c("survey", "splines", "jsonlite")) {
+  if (!suppressMessages(require(name, character.only = TRUE))) quit(status = 77)
+}
+if (file.exists("d.csv")) d <- read.csv("d.csv")
+"""
+
+
+@pytest.fixture
+def r(tmp_path):
+    """Runs R code, with a table as `d`. It gives the last value: an array, or a list of them."""
+    if shutil.which("Rscript") is None:
+        pytest.skip("needs R")
+
+    def run(code, table=None):
+        if table is not None:
+            table.to_csv(tmp_path / "d.csv", index=False)
+        end = 'write_json(rapply(list(found), function(x) drop(unclass(x)), how = "list"), "out.json", digits = NA)'
+        script = (
+            f"{R_START}\nfound <- {{\n{code}\n}}\nif (!is.list(found)) found <- list(found)\n{end}"
+        )
+        (tmp_path / "run.R").write_text(script, encoding="utf-8")
+        done = subprocess.run(["Rscript", "run.R"], cwd=tmp_path, capture_output=True, text=True)
+        if done.returncode == 77:
+            pytest.skip("needs R's survey and jsonlite")
+        assert done.returncode == 0, done.stderr
+        found = [np.squeeze(each) for each in json.loads((tmp_path / "out.json").read_text())[0]]
+        return found if len(found) > 1 else found[0]
+
+    return run

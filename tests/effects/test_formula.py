@@ -1,4 +1,6 @@
 import formulaic
+import numpy as np
+import pandas as pd
 import pytest
 
 import pyro_icebreaker as ib
@@ -72,3 +74,52 @@ def test_a_term_is_found_however_it_is_spaced_or_by_its_column():
     assert formula.named_terms(["body mass"]) == ["body mass"]
     with pytest.raises(ib.IcebreakerError, match="has no term 'sex'; its terms are"):
         formula.named_terms(["sex"])
+
+
+@pytest.mark.parametrize(
+    ("term", "value"),
+    [
+        ("I(`CD4+` - 2*`CD4-`)", lambda t: t["CD4+"] - 2 * t["CD4-"]),
+        ("I((a | b) == 0)", lambda t: 1.0 * (t["a"] + t["b"] == 0)),
+        ("log(`IL-6R` / `IL-6`)", lambda t: np.log(t["IL-6R"] / t["IL-6"])),
+        ("log(µg + `lambda`)", lambda t: np.log(t["µg"] + t["lambda"])),
+        ("exp(`a`)", lambda t: np.exp(t["a"])),
+        ("I(-lambda^2 + 1e-3)", lambda t: -(t["lambda"] ** 2) + 0.001),
+        ("{a + b}", lambda t: t["a"] + t["b"]),
+        ("lambda", lambda t: t["lambda"]),
+    ],
+)
+def test_what_stands_inside_a_call_is_taken_as_it_was_typed(term, value):
+    rng, names = np.random.default_rng(0), ["y", "CD4+", "CD4-", "IL-6R", "IL-6", "µg", "lambda"]
+    table = pd.DataFrame(rng.uniform(1, 3, (80, 7)), columns=names)
+    table["a"], table["b"] = rng.integers(2, size=(2, 80))
+    slope = ib.estimate(table, f"y ~ {term}").summary()["estimate"].iloc[1]
+    assert slope == pytest.approx(np.polyfit(value(table), table["y"], 1)[0])
+
+
+@pytest.mark.parametrize(
+    "typed",
+    ['I(z>-1)+C(site,contr.treatment("west"))', "I(2*(x-z)**2)+max(x,z,0)", "I(not(x>0))+x:site"],
+)
+def test_a_name_is_spaced_as_formulaic_spaces_it(typed):
+    theirs = [str(term) for term in formulaic.Formula(typed)][1:]
+    ours = list(Formula(f"y ~ {typed}").terms)[1:]
+    assert ours == [name.replace("not x > 0", "not (x > 0)") for name in theirs]
+
+
+@pytest.mark.parametrize(
+    ("formula", "cause"),
+    [
+        ("y ~ qcut(x)", "a whole number from 2 to 20"),
+        ("y ~ ns(x, 99)", "a whole number from 2 to 20"),
+        ("y ~ I(scale(x) ** 2)", "must stand outermost"),
+        ("y ~ x + strata(site)", "write C"),
+        ("qcut(y, 3) ~ x", "as a linear model's outcome"),
+        ("y ~ log(x", "not closed"),
+        ("y ~ x + 2:z", "in a term"),
+        ("y ~ x z", "Missing operator between `x` and `z`"),
+    ],
+)
+def test_a_misused_function_is_refused_with_its_cause(formula, cause):
+    with pytest.raises(ib.IcebreakerError, match=cause):
+        Formula(formula)

@@ -48,7 +48,7 @@ def test_the_pilot_spends_the_money_on_about_as_many_cases_as_controls(whole):
 
 
 def test_later_rounds_follow_the_spread_of_the_influence(whole, imputing):
-    imputing(mean=lambda table: 0 * table["z"], sd=np.where(whole["proxy"] > 0, 4.0, 1.0))
+    imputing(mean=lambda table: 0 * table["z"], sd=np.where(whole["proxy"] > 0, 0.4, 0.1))
     _, wave = ask(whole.assign(x=whole["x"][:100]), goal=ib.Effect("x ~ 1"))
     chances = wave["probability"].groupby(whole["proxy"] > 0).mean()
     assert chances[True] / chances[False] == pytest.approx((3.4 + 0.375) / (0.85 + 0.375), rel=0.03)
@@ -143,7 +143,7 @@ def test_a_few_far_draws_do_not_make_the_forecast_hopeful(whole, imputing):
     orders, wave = ask(whole.assign(x=np.nan), 150)
     now = situation(whole.assign(x=whole["x"][orders["row"]]), waves=wave.assign(round=1))
     before = GOAL.forecast(now, [150])["error"][0]
-    GOAL._analysis(now).fitted.spread[:10] *= 1e9
+    GOAL._analysis(now).raking.spread[:10] *= 1e9
     assert GOAL.forecast(now, [150])["error"][0] == pytest.approx(before, rel=0.02)
 
 

@@ -122,8 +122,10 @@ class Effect(Goal):
         """The width and the `power` at each budget, from a pilot or from assumptions.
 
         The assumptions are `effect` or `ratio`; `prevalence`, or `sd` and `mean`; and
-        `correlations` with cheap columns. They also give the width and the power of a random
-        sample and, for a yes/no outcome or a Cox model, of a case-control sample.
+        `correlations` with cheap columns. For a validation study they are two of `sensitivity`,
+        `specificity`, `ppv`, `npv` and `prevalence`, and the cheap `test`. They also give the width
+        and the power of a random sample and, for a yes/no outcome or a Cox model, of a case-control
+        sample.
         """
         assumed, amounts = Assumptions.of(assumptions), checked_budgets(budgets)
         cohort = self.cohort(situation)

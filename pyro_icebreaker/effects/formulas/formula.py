@@ -54,6 +54,7 @@ class Formula:
         strata: What ``strata(...)`` holds.
         variables: The factors of the right side, by name.
         terms: The names of each term's factors, by the term's name. The intercept has none.
+        is_mean: Whether it asks for a mean, a prevalence or a rate, and no effect.
     """
 
     def __init__(self, text: str, family: str = "linear") -> None:
@@ -79,6 +80,7 @@ class Formula:
             self._read_term(term)
         if not self.variables and (self.has_baseline or not self.terms):
             self._refuse("has no term to estimate")
+        self.is_mean = not self.variables and not (self.offsets and family == "logistic")
         if self.has_baseline:  # so that levels are coded as beside an intercept
             self.terms = {INTERCEPT: ()} | self.terms
         # Age may be both the time of entry and a covariate.
@@ -90,11 +92,6 @@ class Formula:
     def has_baseline(self) -> bool:
         """Whether a baseline hazard, or each stratum's odds, stands in for the intercept."""
         return self.family == "cox" or bool(self.strata)
-
-    @property
-    def is_mean(self) -> bool:
-        """Whether it estimates a mean, a prevalence or a rate, and no effect."""
-        return not self.variables and not (self.offsets and self.family == "logistic")
 
     @property
     def outcome_columns(self) -> list[str]:

@@ -8,9 +8,11 @@ import numpy as np
 from scipy import optimize, stats
 from scipy.special import expit, softmax
 
+from pyro_icebreaker.effects.accuracy import MEASURES
 from pyro_icebreaker.effects.cohort import Cohort
 from pyro_icebreaker.effects.formulas.coding import Coding
 from pyro_icebreaker.effects.formulas.formula import Formula, Variable
+from pyro_icebreaker.effects.planning.validation import Validation
 from pyro_icebreaker.effects.regressions import regression_of
 from pyro_icebreaker.effects.regressions.conditional import Conditional
 from pyro_icebreaker.effects.regressions.glm import Logistic
@@ -27,7 +29,8 @@ _OUTCOMES = {False: ("linear",), True: ("linear", "logistic", "poisson")}
 
 NEEDED = (
     "Before a pilot, a plan needs the costly column's prevalence (if it is yes/no) or its sd, and "
-    "may take its effect or ratio and its correlations with cheap columns."
+    "may take its effect or ratio and its correlations with cheap columns. A cheap test's "
+    "sensitivity and specificity will do in place of the prevalence."
 )
 
 
@@ -42,6 +45,7 @@ class Assumptions:
         sd: Its standard deviation, if it is a number.
         mean: Its mean, which matters only in interactions and squares.
         correlations: Its correlation with cheap columns, by their names.
+        accuracy: In place of those, a cheap yes/no `test`'s sensitivity, specificity, ppv or npv.
     """
 
     effect: float | Mapping[str, float] | None = None
@@ -49,11 +53,14 @@ class Assumptions:
     sd: float | None = None
     mean: float = 0.0
     correlations: Mapping[str, float] = field(default_factory=dict)
+    accuracy: Mapping[str, float] = field(default_factory=dict)
+    test: str | None = None
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Assumptions":
         """From keywords. `ratio` is exp(effect), and "correlation.age" is one correlation."""
-        given, names = dict(given), ["ratio", *cls.__dataclass_fields__]
+        given, names = dict(given), ["ratio", *MEASURES, *cls.__dataclass_fields__]
+        names.remove("accuracy")
         single = [key for key in given if key.startswith("correlation.")]
         pairs = {key.partition(".")[2]: given.pop(key) for key in single}
         if unknown := [key for key in given if key not in names]:
@@ -63,6 +70,7 @@ class Assumptions:
         if not isinstance(given.setdefault("correlations", {}), Mapping):
             raise IcebreakerError("Give correlations by column, such as {'age': 0.3}.")
         given["correlations"] = {**given["correlations"], **pairs}
+        test, accuracy = given.pop("test", None), _accuracy(given)
         for name, value in given.items():
             low, high = _LIMITS.get(name, (-np.inf, np.inf))
             by_name = isinstance(value, Mapping) and name in ("effect", "correlations")
@@ -79,11 +87,14 @@ class Assumptions:
             raise IcebreakerError(NEEDED)
         if "ratio" in given:
             given["effect"] = float(np.log(given.pop("ratio")))
-        return cls(**given)
+        return cls(**given, accuracy=accuracy, test=test)
 
     @property
     def describe_the_column(self) -> bool:
-        return self.prevalence is not None or self.sd is not None
+        return self.prevalence is not None or self.sd is not None or bool(self.accuracy)
+
+    def validation(self, cohort: Cohort) -> Validation | None:
+        return Validation(cohort, self.test, self.accuracy) if self.accuracy else None
 
     def coefficients(self, cohort: Cohort, coding: Coding, terms: list[str]) -> np.ndarray:
         """The assumed effects, [coefficient]. A lone number is the first chief term's."""
@@ -96,12 +107,30 @@ class Assumptions:
         return stated
 
 
+def _accuracy(given: dict[str, Any]) -> dict[str, float]:
+    """Takes a test's measures out of the `given` assumptions, with any prevalence."""
+    if not set(given) & set(MEASURES):
+        return {}
+    stated = {name: given.pop(name) for name in (*MEASURES, "prevalence") if name in given}
+    if len(stated) != 2 or given["correlations"] or "sd" in given:
+        raise IcebreakerError(
+            f"A test's accuracy takes two of {listed([*MEASURES, 'prevalence'])}, and no sd or "
+            "correlation."
+        )
+    for name, value in stated.items():
+        if not is_number(value) or not 0 < value <= 1:
+            raise IcebreakerError(
+                f"The assumed {name} must be a share up to 1, not {shown(value)}."
+            )
+    return stated
+
+
 def assumed_rows(
     cohort: Cohort, assumed: Assumptions, terms: list[str], rng: np.random.Generator
 ) -> tuple[Rows, Coding]:
     """Draws [draw, row] of the regression's rows, given each row's cheap columns and outcome."""
     nodes, log_prior = _prior(cohort, assumed)
-    coding, grid = _rows_at(cohort, nodes, assumed.prevalence is not None)
+    coding, grid = _rows_at(cohort, nodes, assumed.sd is None)
     log_chances = log_prior
     if not cohort.outcome_is_costly:
         log_chances = log_prior + _log_likelihood(cohort, coding, grid, log_prior, assumed, terms)
@@ -115,6 +144,8 @@ def assumed_rows(
 
 def _prior(cohort: Cohort, assumed: Assumptions) -> tuple[np.ndarray, np.ndarray]:
     """The values [node, row] that the variable may take, and their log probabilities."""
+    if validation := assumed.validation(cohort):
+        return _yes_or_no(validation.chances)
     index, explained = _best_predictor(cohort, assumed.correlations)
     if assumed.sd is not None:
         standard = np.sqrt(explained) * index + np.sqrt(1 - explained) * _NODES[:, None]
@@ -134,8 +165,12 @@ def _prior(cohort: Cohort, assumed: Assumptions) -> tuple[np.ndarray, np.ndarray
             f"A yes/no column with a prevalence of {share:g} cannot be correlated that strongly "
             f"with {listed(assumed.correlations)}."
         )
-    chance = np.clip(chances(_root(shortfall, -1, 30) if explained else 0.0), 1e-12, 1 - 1e-12)
-    return np.repeat([[0.0], [1.0]], len(cohort), axis=1), np.log([1 - chance, chance])
+    return _yes_or_no(chances(_root(shortfall, -1, 30) if explained else 0.0))
+
+
+def _yes_or_no(chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    chances = np.clip(chances, 1e-12, 1 - 1e-12)
+    return np.repeat([[0.0], [1.0]], len(chances), axis=1), np.log([1 - chances, chances])
 
 
 def _best_predictor(cohort: Cohort, correlations: Mapping[str, float]) -> tuple[np.ndarray, float]:

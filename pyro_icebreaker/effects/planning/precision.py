@@ -71,7 +71,7 @@ def planned(
     if assumed.effect is None and cohort.outcome_is_costly and coding.names != [INTERCEPT]:
         effects = plain.coefficients  # what the correlations imply
     pilot = sampling.priorities(worth.pilot_worth(cohort, terms), prices)
-    lines = []
+    lines, validation = [], assumed.validation(cohort)
     for budget in budgets:
         pooled = sampling.topped_up(np.zeros(len(cohort)), pilot, prices, _PILOT_SHARE * budget)
         count = min(budget / (prices.mean() or 1e-300), len(cohort))
@@ -92,6 +92,7 @@ def planned(
             for name, simple in _simple_designs(cohort, plain, plausible, count).items():
                 line[f"{name}_error"] = width(simple[focus], degrees)
                 line[f"{name}_power"] = _power(effects[focus], simple[focus], degrees)
+            line |= validation.widths(pooled) if validation else {}
         lines.append(line)
     return _frame(lines)
 

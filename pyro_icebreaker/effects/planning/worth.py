@@ -21,7 +21,7 @@ from pyro_icebreaker.effects.tilt import Tilt
 from pyro_icebreaker.errors import IcebreakerError
 
 PILOT_ROWS = 40
-_STACKED_ROWS = 20_000
+_STACKED_ROWS = 60_000
 
 
 def pilot_worth(cohort: Cohort, terms: list[str]) -> np.ndarray:

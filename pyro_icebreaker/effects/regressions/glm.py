@@ -1,7 +1,7 @@
 """Linear, logistic and Poisson regression."""
 
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.special import expit, log_expit
@@ -68,9 +68,7 @@ class Poisson(Regression):
 
     title, ratio, mean = "Poisson regression", "rate ratio", "rate"
 
-    @staticmethod
-    def inverse_link(predictor: Any) -> Any:
-        return bounded_exp(predictor)
+    inverse_link = staticmethod(np.exp)
 
     @classmethod
     def _start(cls, rows: Rows, weights: np.ndarray) -> np.ndarray:

@@ -49,6 +49,7 @@ def model_frame(analysis: Analysis) -> pd.DataFrame:
         "model.tables": len(analysis.solutions),
         "model.probability": weights["probability"],
         "model.group": cohort.clusters[1] if cohort.clusters else np.arange(len(cohort)),
+        "model.unit": cohort.strata if cohort.is_matched else np.arange(len(cohort)),
     }
     return pd.DataFrame(general, weights.index).join(frame)
 
