@@ -3,14 +3,16 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import expit
 
 from pyro_icebreaker.effects.regressions.base import Regression
 from pyro_icebreaker.effects.regressions.glm import Logistic
 from pyro_icebreaker.effects.rows import Rows
 
-_MOST_LOSS = 1.25
+# A tilt rests on the formula, so it starts only at the first ratio of variances. From the second,
+# plain weights would lose to a case-control study.
+_GAINS = (1.15, 1.3)
+_BY_CHANCE = 2.0**2
 
 
 @dataclass(frozen=True)
@@ -51,33 +53,34 @@ class Tilt:
         return model.influence(self.rows(rows)) * self.factors(rows)[..., None]
 
     def as_far_as_it_pays(self, rows: Rows, weights: np.ndarray, focus: np.ndarray) -> "Tilt":
-        """The least power of this tilt that leaves the `focus` coefficients with not much more
-        variance than the whole of it would. The less, the less rests on the formula.
+        """None of this tilt, or all, by how much more variance plain weights give the `focus`.
 
-        The variances are those expected of a case-control sample, with the outcome summed over.
+        Both variances are those expected of a case-control sample, with the outcome summed over.
         The sample's own residuals would miss the rare controls that it happens to lack.
         """
         model = self.fit(Logistic, rows, weights)
         case = expit(model.predictor(rows))
-        mass = model.weights / self._mean_factor(case) * case * (1 - case)  # of the information
-        per_sample = (1 - case) / self.cases + case / self.controls
+        sampled = case * self.cases + (1 - case) * self.controls
+        mass = model.weights / sampled * case * (1 - case)  # each row's share of the information
 
-        def total(factors: np.ndarray) -> np.ndarray:
+        def total(factors: np.ndarray | float) -> np.ndarray:
             return (rows.x.T * (mass * factors)) @ rows.x
 
-        def log_variance(power: float) -> float:
-            tilt = self._to_the(power)
-            kept = tilt.cases * tilt.controls / tilt._mean_factor(case)
-            bread = np.linalg.pinv(total(kept), hermitian=True)
-            return np.log(np.diag(bread @ total(kept**2 * per_sample) @ bread))[focus].mean()
+        tilted = np.linalg.pinv(total(self.cases * self.controls / sampled), hermitian=True)
+        bread = np.linalg.pinv(total(1.0), hermitian=True)
+        weighted = bread @ total((1 - case) / self.cases + case / self.controls) @ bread
+        gain = np.exp(np.log(np.diag(weighted) / np.diag(tilted))[focus].mean())
+        return self._to_the(float(np.interp(gain, _GAINS, [0, 1])))
 
-        enough = log_variance(1) + np.log(_MOST_LOSS)
-        if not log_variance(0) > enough:
-            return Tilt()
-        return self._to_the(brentq(lambda power: log_variance(power) - enough, 0, 1))
+    def as_far_as_it_fits(self, rows: Rows, weights: np.ndarray, focus: np.ndarray) -> "Tilt":
+        """Less of this tilt, if it moves the `focus` by more than chance would (Hausman's test).
+        The formula is then wrong, and only plain weights give the cohort's coefficients."""
+        if not self.applies:
+            return self
+        tilted, plain = self.fit(Logistic, rows, weights), Logistic.fit(rows, weights)
+        noise = weights**2 @ (self.influence(tilted, rows) - plain.influence(rows)) ** 2
+        squared_z = np.mean(((tilted.coefficients - plain.coefficients) ** 2 / noise)[focus])
+        return self._to_the(_BY_CHANCE / max(squared_z, _BY_CHANCE))
 
     def _to_the(self, power: float) -> "Tilt":
         return Tilt(self.cases**power, self.controls**power)
-
-    def _mean_factor(self, case: np.ndarray) -> np.ndarray:
-        return case * self.cases + (1 - case) * self.controls

@@ -56,6 +56,7 @@ def rake(cohort: Cohort, weights: np.ndarray, chances: np.ndarray, sample: Value
         rows = cohort.coding.rows(sample)
         rates = (np.sum(rows.y == y) / design[rows.y == y].sum() for y in (1, 0))
         tilt = Tilt(*rates).as_far_as_it_pays(rows, design, focus)
+        tilt = tilt.as_far_as_it_fits(rows, design, focus)
     plausible, inside = cohort.plausible
     drawn = solve(cohort, sample, design, tilt).influence_of(plausible) * inside[..., None]
     expected = drawn.mean(0)[:, np.argsort(~focus, kind="stable")]

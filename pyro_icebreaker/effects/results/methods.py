@@ -160,10 +160,11 @@ def _raking(analysis: Analysis) -> Iterator[str]:
             + "That model affects the precision, and need not be right."
         )
     if raking.tilt.applies:
+        ratio = figure(raking.tilt.cases / raking.tilt.controls)
         yield (
-            "As the outcome is rare and the effect strong, the weights were stabilised within "
-            "cases and controls, with the log ratio of their sampling rates as an offset. Like a "
-            "case-control analysis, this assumes that the logistic formula is right."
+            f"As the outcome is rare, the weights were stabilised: those of cases were multiplied "
+            f"by {ratio}, with its logarithm as an offset. Like a case-control analysis, this "
+            "assumes that the logistic formula is right."
         )
 
 
