@@ -1,5 +1,6 @@
 """The width of the interval, and the power, that more money would give."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,9 +19,9 @@ from pyro_icebreaker.effects.tilt import Tilt
 
 _Z90 = stats.norm.ppf(0.95)
 _PILOT_SHARE = 1 / 3  # of the money, as in a study of three equal rounds
+_FEWEST_DEGREES = 5.0  # a sample rarely holds the rows that would make them fewer
 _USUAL_SHARE = 0.95  # of the rows, whose predictive spread a forecast takes at face value
 _ROWS_PER_COEFFICIENT = 4.0  # lost to fitting it, raking for it and learning where to draw
-_ROWS_PER_DEGREE = 4.0  # the influence has heavy tails, so a row is less than a degree of freedom
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def planned(
     plausible, coding = assumed_rows(cohort, assumed, terms, rng)
     focus, size = coding.of_terms(terms or cohort.costly_terms), len(coding.names)
     plain = worth.expected_fit(cohort, plausible, Tilt())
-    untilted = _Outlook.of(plain.influence(plausible)[..., focus])
+    untilted = plain.influence(plausible)[..., focus]
     effects = assumed.coefficients(cohort, coding, terms)
     if assumed.effect is None and cohort.outcome_is_costly and coding.names != [INTERCEPT]:
         effects = plain.coefficients  # what the correlations imply
@@ -77,21 +78,25 @@ def planned(
         count = min(budget / (prices.mean() or 1e-300), len(cohort))
         line = {"budget": budget, "assays": np.floor(count)}
         if count >= fewest_rows(size):
-            tilt, outlook = worth.expected_tilt(cohort, plausible, focus, count), untilted
+            tilt, influence = worth.expected_tilt(cohort, plausible, focus, count), untilted
             if tilt.applies:
                 model = worth.expected_fit(cohort, plausible, tilt)
-                outlook = _Outlook.of(tilt.influence(model, plausible)[..., focus])
+                influence = tilt.influence(model, plausible)[..., focus]
+            outlook = _Outlook.of(influence)
             pooled = outlook.topped_up(pooled, prices, (1 - _PILOT_SHARE) * budget)
             variance = outlook.cohort + outlook.subsample(pooled) * _small_sample(count, size)
-            degrees = count / _ROWS_PER_DEGREE
-            line |= _banded(width(variance, degrees), 1 / np.sqrt(degrees))
+            degrees = _degrees(influence, pooled, influence - influence.mean(0))
+            line |= _banded(width(variance, degrees), np.mean(1 / degrees) ** 0.5)
             line |= {
                 "assays": np.round(pooled.sum()),
                 "power": _power(effects[focus], variance, degrees),
             }
-            for name, simple in _simple_designs(cohort, plain, plausible, count).items():
-                line[f"{name}_error"] = width(simple[focus], degrees)
-                line[f"{name}_power"] = _power(effects[focus], simple[focus], degrees)
+            for name, (influence, chances) in _simple_designs(cohort, plain, plausible, count):
+                influence = influence[..., focus]
+                variance = count / (count - size) / chances @ (influence**2).mean(0)
+                degrees = _degrees(influence, chances, influence)
+                line[f"{name}_error"] = width(variance, degrees)
+                line[f"{name}_power"] = _power(effects[focus], variance, degrees)
             line |= validation.widths(pooled) if validation else {}
         lines.append(line)
     return _frame(lines)
@@ -99,20 +104,26 @@ def planned(
 
 def _simple_designs(
     cohort: Cohort, plain: Regression, plausible: Rows, count: float
-) -> dict[str, np.ndarray]:
-    """The variances [coefficient] of `count` rows that are drawn simply and analysed alone."""
-    squares = (plain.influence(plausible) ** 2).mean(0)
-    fitting = count / (count - len(plausible.names))
-    found = {"random": fitting * squares.sum(0) * len(cohort) / count}
-    if cohort.formula.family in ("logistic", "cox") and not (
-        cohort.outcome_is_costly or cohort.is_matched
-    ):
+) -> Iterator[tuple[str, tuple[np.ndarray, np.ndarray]]]:
+    """For `count` rows that are drawn simply and analysed alone: the design's name, the influence
+    [draw, row, coefficient] and the chances [row]."""
+    influence = plain.influence(plausible)
+    yield "random", (influence, np.full(len(cohort), count / len(cohort)))
+    has_cases = cohort.formula.family in ("logistic", "cox") and not cohort.outcome_is_costly
+    if has_cases and not cohort.is_matched:
         tilt = Tilt(*worth.case_control_rates(plausible.y[0], count))
         if cohort.formula.family == "logistic":  # needs no weights; a Cox model does
-            model = worth.expected_fit(cohort, plausible, tilt)
-            squares = (tilt.influence(model, plausible) ** 2).mean(0)
-        found["case_control"] = fitting * (1 / tilt.factors(plausible[0])) @ squares
-    return found
+            influence = tilt.influence(worth.expected_fit(cohort, plausible, tilt), plausible)
+        yield "case_control", (influence, tilt.factors(plausible[0]))
+
+
+def _degrees(influence: np.ndarray, chances: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """[coefficient]: Satterthwaite's, as a sample drawn with `chances` [row] can expect them."""
+    weights = 1 / chances[:, None]
+    parts = weights * influence**2 + weights * (weights - 1) * residuals**2  # [draw, row, ...]
+    variance, squares = chances @ parts.mean(0), chances @ (parts**2).mean(0)
+    doubt = np.maximum(squares - variance**2 / chances.sum(), 1e-300)
+    return np.clip(2 * variance**2 / doubt, _FEWEST_DEGREES, chances.sum() - 1)
 
 
 def forecast(

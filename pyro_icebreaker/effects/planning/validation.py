@@ -23,7 +23,7 @@ class Validation:
         self._said = said = _results(cohort, test)
         shares = np.array([np.mean(said == result) for result in (0, 1)]) / np.mean(~np.isnan(said))
         # The unknowns are the shares of the cells [test, truth]. Each fact is linear in them.
-        facts, values = [[1, 1, 0, 0], [0, 0, 1, 1]], list(shares)
+        facts, values = [[1.0, 1.0, 0.0, 0.0], [0.0, 0.0, 1.0, 1.0]], list(shares)
         for name, value in assumed.items():
             fact = np.zeros((2, 2))
             if name == "prevalence":

@@ -1,7 +1,7 @@
 """Linear, logistic and Poisson regression."""
 
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit, log_expit
@@ -68,7 +68,9 @@ class Poisson(Regression):
 
     title, ratio, mean = "Poisson regression", "rate ratio", "rate"
 
-    inverse_link = staticmethod(np.exp)
+    @staticmethod
+    def inverse_link(predictor: Any) -> Any:
+        return np.exp(predictor)
 
     @classmethod
     def _start(cls, rows: Rows, weights: np.ndarray) -> np.ndarray:

@@ -166,7 +166,7 @@ def flow(design: Design) -> pd.DataFrame:
     """The counts from the table to the regression. Lines in lower case are parts of a step."""
     cohort, waves = design.cohort, design.waves
     used, total = cohort.used, len(cohort) + sum(count for _, count in design.left_out)
-    lines = [("At the start", total)]
+    lines: list[tuple[str, Any]] = [("At the start", total)]
     lines += [(f"left out: {reason}", count) for reason, count in design.left_out]
     lines += [("In the sample" if design.is_sample_alone else "In the cohort", len(cohort))]
     if waves is not None:

@@ -1,6 +1,7 @@
 """The paragraph for a paper. Every sentence is read off the analysis that ran."""
 
 from collections.abc import Iterator
+from statistics import fmean
 
 import numpy as np
 
@@ -47,7 +48,7 @@ def on_limits(analysis: Analysis) -> Iterator[str]:
         if name not in tails:
             yield f"{opening} The model does not depend on where beyond it they lie."
             continue
-        power = np.mean([each.limits.tails[name].power for each in analysis.solutions])
+        power = fmean(each.limits.tails[name].power for each in analysis.solutions)
         scale = {0.0: "its logarithm", 1.0: "its values"}.get(
             power, f"its Box-Cox power {power:.2f}"
         )
