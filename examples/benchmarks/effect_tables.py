@@ -54,7 +54,7 @@ def subcohort(rng, seed, config):
 
 
 def label(rng, seed, config):
-    """A prevalence of 5%. A cheap label finds 72% of it and nothing else; 15% of 1,000 are checked."""
+    """A prevalence of 5%. A cheap label finds 72% of it, and no other row. 15% are checked."""
     truth = rng.random(1000) < 0.05
     table = pd.DataFrame({"x": 1.0 * truth, "label": 1 * (truth & (rng.random(1000) < 0.72))})
     case = Case(table, "x ~ 1", "logistic", "Intercept", logit(0.05))

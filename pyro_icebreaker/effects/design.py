@@ -160,7 +160,7 @@ def _without_records(
 def _missing_at_random(cohort: Cohort, method: str) -> Design:
     """Weights need no model of the gaps to be right, so they are used wherever they can be: if
     rows lack the costly columns together, and every kind of row had a chance to be measured."""
-    lacking = np.isnan([cohort.values[name] for name in cohort.costly]).all(0)
+    lacking = np.all(np.isnan([cohort.values[name] for name in cohort.costly]), axis=0)
     has_two_phases = lacking[~cohort.complete & ~cohort.skipped].mean() >= _TOGETHER
     if method != "estimated weights" and not has_two_phases:
         return _imputed(cohort)

@@ -85,7 +85,7 @@ def _place(ledger: Ledger, snapshot: Snapshot, chosen: _Round) -> pd.DataFrame:
         ledger.write_chain_ends(chosen.chain_ends)
     for message in chosen.notices:
         notice(message)
-    return sheet.sort_values("order", ignore_index=True) if snapshot.goal.is_blind else sheet
+    return sheet.sort_values("order", ignore_index=True)
 
 
 def _choose(snapshot: Snapshot, request: Request, fit: Fit) -> _Round:

@@ -24,7 +24,7 @@ def test_a_table_gives_ratios_a_paragraph_and_files(whole, tmp_path, capsys):
     assert main(["estimate", "cohort.csv", *MODEL, "-o", "out.csv", "--plot", "forest.png"]) == 0
     result = ib.estimate(whole, "ill ~ marker + age", "logistic")
     printed = capsys.readouterr().out
-    assert printed.startswith(str(result)) and "We fitted a logistic regression" in printed
+    assert printed.startswith(str(result)) and "We estimated odds ratios of ill = 1" in printed
     pd.testing.assert_frame_equal(pd.read_csv("out.csv", index_col="term"), result.table())
     assert (tmp_path / "forest.png").read_bytes().startswith(b"\x89PNG")
 
@@ -37,7 +37,7 @@ def test_a_study_is_estimated_with_its_recorded_probabilities(whole, capsys):
         study.tell(orders.assign(value=whole["marker"][orders["row"]].to_numpy()))
     assert main(["estimate", "a.study"]) == 0
     printed = " ".join(capsys.readouterr().out.split())
-    assert "120 of them, drawn at random with known probabilities in 2 rounds" in printed
+    assert "120 of them, drawn at random with known" in printed and ") in 2 rounds" in printed
     assert main(["estimate", "a.study", "--probabilities", "age"]) == 2
 
 

@@ -167,7 +167,7 @@ def test_text_stays_text_in_an_order_and_reads_back(run):
     study = ib.Study.create("s.study", table)
     run("order s.study --row =cmd() -o orders.csv")
     assert "'=cmd(),'@sum" in Path("orders.csv").read_text()
-    Path("orders.csv").write_text(Path("orders.csv").read_text().replace("by hand,", "by hand,3"))
+    Path("orders.csv").write_text(Path("orders.csv").read_text().replace("@sum,1,", "@sum,1,3"))
     run("tell s.study orders.csv")
     assert study.table().at["=cmd()", "@sum"] == 3
 

@@ -64,6 +64,12 @@ for (name in c("survey", "splines", "jsonlite")) {
 if (file.exists("d.csv")) d <- read.csv("d.csv")
 """
 
+R_END = """
+if (!is.list(found)) found <- list(found)
+found <- rapply(list(found), function(x) drop(unclass(x)), how = "list")
+write_json(found, "out.json", digits = NA)
+"""
+
 
 @pytest.fixture
 def r(tmp_path):
@@ -74,10 +80,7 @@ def r(tmp_path):
     def run(code, table=None):
         if table is not None:
             table.to_csv(tmp_path / "d.csv", index=False)
-        end = 'write_json(rapply(list(found), function(x) drop(unclass(x)), how = "list"), "out.json", digits = NA)'
-        script = (
-            f"{R_START}\nfound <- {{\n{code}\n}}\nif (!is.list(found)) found <- list(found)\n{end}"
-        )
+        script = f"{R_START}\nfound <- {{\n{code}\n}}\n{R_END}"
         (tmp_path / "run.R").write_text(script, encoding="utf-8")
         done = subprocess.run(["Rscript", "run.R"], cwd=tmp_path, capture_output=True, text=True)
         if done.returncode == 77:

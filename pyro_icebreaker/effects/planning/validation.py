@@ -41,7 +41,7 @@ class Validation:
         ):
             stated = " and ".join(f"a {name} of {value:g}" for name, value in assumed.items())
             raise IcebreakerError(
-                f"The test is positive in {shares[1]:.1%} of the rows, which cannot be with {stated}."
+                f"The test is positive in {shares[1]:.1%} of the rows, which rules out {stated}."
             )
         by_result = cells[:, 1] / shares
         self.chances = np.select([said == 0, said == 1], list(by_result), cells[:, 1].sum())
