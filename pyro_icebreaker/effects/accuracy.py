@@ -9,7 +9,7 @@ from pyro_icebreaker.effects.cohort import Cohort
 from pyro_icebreaker.effects.formulas.events import event_among
 from pyro_icebreaker.effects.formulas.formula import Variable
 from pyro_icebreaker.effects.shares import share_interval
-from pyro_icebreaker.effects.variance import sandwich
+from pyro_icebreaker.effects.variance import Sandwich
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.tables.cells import plain, shown
 from pyro_icebreaker.tables.expressions import Expression
@@ -69,8 +69,11 @@ def accuracy(cohort: Cohort, weights: np.ndarray, test: str, truth: str) -> pd.D
         share, design_effect = table.measure(name)[0], 1.0
         if cohort.clusters and 0 < share < 1:
             influence = (weights * (hit * (1 - share) - miss * share))[:, None]
-            grouped, alone = sandwich(influence, cohort.clusters[1][rows]), sandwich(influence)
-            design_effect = max(grouped[0].item() / alone[0].item(), 1.0)
+            grouped, alone = (
+                Sandwich.of(influence, cohort.clusters[1][rows]),
+                Sandwich.of(influence),
+            )
+            design_effect = max(grouped.covariance.item() / alone.covariance.item(), 1.0)
         lines[name] = (*table.measure(name, design_effect), int(np.sum(hit | miss)))
     frame = pd.DataFrame.from_dict(lines, "index", columns=["estimate", "low", "high", "measured"])
     return frame.rename_axis(index="measure", columns=f"{positive} for {present}")

@@ -23,7 +23,7 @@ from pyro_icebreaker.effects.imputation import POOLS, SWEEPS, Imputer
 from pyro_icebreaker.effects.regressions.conditional import Conditional
 from pyro_icebreaker.effects.solution import Solution, solve
 from pyro_icebreaker.effects.two_phase import Raking, rake, raked_fit
-from pyro_icebreaker.effects.variance import Fitted, rubin, sandwich, within_reach
+from pyro_icebreaker.effects.variance import Fitted, Sandwich, rubin
 
 _KEPT_EVERY = SWEEPS // 2
 
@@ -83,11 +83,11 @@ def analyse(design: Design) -> Analysis:
     solution = solve(cohort, first, weights, raking.tilt if raking else None)
     is_robust = _needs_a_sandwich(design, solution, imputer is not None)
     variance = _variance(design, raking, is_robust)
-    fits, kept = [], []
+    fits, kept = list[Fitted](), []
     for number, values in enumerate(chain([first], tables)):
         if number:
             solution = solve(cohort, values, weights, solution.tilt, solution.model.coefficients)
-        fits.append(variance(solution))
+        fits.append(replace(variance(solution), sandwich=None) if fits else variance(solution))
         if number * every % _KEPT_EVERY == 0:
             kept.append(solution)
     return Analysis(
@@ -131,9 +131,8 @@ def _variance(
 
 
 def _robust(solution: Solution, clusters: np.ndarray | None) -> Fitted:
-    covariance, degrees = sandwich(solution.influence * solution.weights[:, None], clusters)
-    degrees = within_reach(degrees, solution.model.effective_rows())
-    return Fitted.of_all_rows(solution.model.coefficients, covariance, degrees)
+    influence, model = solution.influence * solution.weights[:, None], solution.model
+    return Fitted.robust(model.coefficients, Sandwich.of(influence, clusters, model.reach()))
 
 
 def _classical(solution: Solution) -> Fitted:
@@ -142,7 +141,7 @@ def _classical(solution: Solution) -> Fitted:
     covariance = model.inverse_information
     if model.ratio is None:
         covariance = covariance * model.noise**2 * count / (count - size)
-    return Fitted.of_all_rows(model.coefficients, covariance, np.full(size, count - size))
+    return Fitted.classical(model.coefficients, covariance, count - size)
 
 
 def _needs_a_sandwich(design: Design, solution: Solution, is_imputed: bool) -> bool:
@@ -156,4 +155,5 @@ def _needs_a_sandwich(design: Design, solution: Solution, is_imputed: bool) -> b
     if not is_imputed or cohort.clusters:
         return True
     ratios = _robust(solution, None).plain_variance / _classical(solution).plain_variance
-    return bool((ratios > 1 + 2 * np.sqrt(2 / model.effective_rows())).any())
+    shares = model.reach() ** 2 / (model.reach() ** 2).sum(0)  # of each variance, by row
+    return bool((ratios > 1 + 2 * np.sqrt(2 * (shares**2).sum(0))).any())

@@ -40,7 +40,7 @@ def without_events(cohort: Cohort, weights: np.ndarray) -> Fitted:
         np.where(rows.y[:1], np.inf, -np.inf),
         np.full((1, 1), 1 / count / exposure),
     )
-    return Fitted.of_all_rows(estimate, variance, np.full(1, np.inf))
+    return Fitted.classical(estimate, variance, np.inf)
 
 
 def link_interval(family: str, fitted: Fitted, is_simple: bool) -> tuple[float, float]:

@@ -5,7 +5,7 @@ cohort's total of each row's expected influence. Those expectations come from BE
 on the cheap columns only: good ones remove variance, and wrong ones add no bias.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import stats
@@ -19,7 +19,7 @@ from pyro_icebreaker.effects.regressions.base import sums_by
 from pyro_icebreaker.effects.regressions.glm import Logistic
 from pyro_icebreaker.effects.solution import Solution, solve
 from pyro_icebreaker.effects.tilt import Tilt
-from pyro_icebreaker.effects.variance import Fitted, degrees_of_freedom, sandwich, within_reach
+from pyro_icebreaker.effects.variance import Fitted, Sandwich
 
 _ROWS_PER_TOTAL = 15  # each total that is raked to costs a degree of freedom
 _MOST_LEVERAGE = 0.75
@@ -73,13 +73,13 @@ def rake(cohort: Cohort, weights: np.ndarray, chances: np.ndarray, sample: Value
 def raked_fit(cohort: Cohort, raking: Raking, solution: Solution) -> Fitted:
     """The variance of a `solution` under the raked weights."""
     model = solution.model
-    covariance, degrees, subsample = two_phase_variance(
-        cohort, raking, solution.influence, model.leverages()
-    )
+    sandwich, subsample = two_phase_variance(cohort, raking, solution.influence, model.leverages())
+    covariance = sandwich.covariance
 
     lacking = np.maximum(_of_unseen_rows(cohort, solution) - subsample, 0)
     widened = 1 + lacking / np.maximum(np.diag(covariance), 1e-300)
-    degrees = np.minimum(degrees * widened**2, len(solution.weights) - 1)
+    within_reach = replace(sandwich, reach=model.reach())
+    degrees = np.minimum(within_reach.degrees() * widened**2, sandwich.most)
     covariance, subsample = covariance * np.sqrt(np.outer(widened, widened)), subsample + lacking
 
     plain, excess = solution.weights @ solution.influence**2, subsample
@@ -87,14 +87,13 @@ def raked_fit(cohort: Cohort, raking: Raking, solution: Solution) -> Fitted:
         rows = solution.rows_of(solution.values)
         ordinary = np.diag(Logistic(rows, solution.weights, model.coefficients).inverse_information)
         plain, excess = ordinary, np.maximum(plain + subsample - ordinary, 0)
-    degrees = within_reach(degrees, model.effective_rows())
-    return Fitted(model.coefficients, covariance, degrees, plain, excess, subsample)
+    return Fitted(model.coefficients, covariance, degrees, plain, excess, subsample, within_reach)
 
 
 def two_phase_variance(
     cohort: Cohort, raking: Raking, of_used: np.ndarray, leverages: np.ndarray | float = 0.0
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The covariance, its degrees of freedom, and the subsample's part of its diagonal.
+) -> tuple[Sandwich, np.ndarray]:
+    """The covariance, and the subsample's part of its diagonal.
 
     V = sum(w g d d') + sum(w (w - 1) g^2 e e'), for the influence d `of_used` rows and its
     residual e from the totals. The first sum is the cohort's own, and the second the subsample's.
@@ -111,15 +110,13 @@ def two_phase_variance(
     residuals = (influence - sampled @ slopes) / np.maximum(kept, 1 - _MOST_LEVERAGE)[:, None]
     own = influence * np.sqrt(raked)[:, None]
     subsample = residuals * (raked * np.sqrt(np.maximum(1 - 1 / design, 0)))[:, None]
-    if cohort.clusters is None:
-        covariance = own.T @ own + subsample.T @ subsample
-        degrees = degrees_of_freedom(own**2 + subsample**2, len(design) - influence.shape[1])
-    else:
+    sandwich = Sandwich(np.stack([own, subsample]), len(design) - influence.shape[1])
+    if cohort.clusters is not None:
         # Every row's part in the estimate, measured or not, is summed over its group.
         parts = raking.totals @ slopes
         parts[chosen] += influence - sampled @ slopes + (raked - 1)[:, None] * residuals
-        covariance, degrees = sandwich(parts, cohort.clusters[1])
-    return covariance, degrees, np.minimum((subsample**2).sum(0), np.diag(covariance))
+        sandwich = Sandwich.of(parts, cohort.clusters[1])
+    return sandwich, np.minimum((subsample**2).sum(0), np.diag(sandwich.covariance))
 
 
 def _of_unseen_rows(cohort: Cohort, solution: Solution) -> np.ndarray:

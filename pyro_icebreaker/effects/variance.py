@@ -1,6 +1,8 @@
 """Coefficients with their covariance, and robust variances from each row's influence."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,6 +10,66 @@ from pyro_icebreaker.effects.regressions.base import sums_by
 from pyro_icebreaker.errors import IcebreakerError
 
 FEWEST_GROUPS = 5
+
+
+@dataclass(frozen=True)
+class Sandwich:
+    """A covariance that is a sum over independent units, such as rows or groups.
+
+    Attributes:
+        parts: [part, unit, coefficient]. Their outer products add up to the covariance.
+        most: The degrees of freedom if all units count alike.
+        reach: [row, coefficient]: as `Regression.reach`, if there is a regression.
+    """
+
+    parts: np.ndarray
+    most: int
+    reach: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls,
+        influence: np.ndarray,
+        clusters: np.ndarray | None = None,
+        reach: np.ndarray | None = None,
+    ) -> Sandwich:
+        """For a sum of `influence` [row, coefficient].
+
+        The rows of one of `clusters` [row] are summed first, with the usual factor for few.
+        """
+        rows, size = influence.shape
+        if clusters is None:
+            return cls(influence[None], rows - size, reach)
+        sums = sums_by(np.unique(clusters, return_inverse=True)[1], influence)
+        if len(sums) < FEWEST_GROUPS:
+            raise IcebreakerError(
+                f"Errors that respect groups need at least {FEWEST_GROUPS} groups, and there are "
+                f"{len(sums)}. Declare that column categorical and add it to the formula."
+            )
+        factor = len(sums) / (len(sums) - 1) * (rows - 1) / (rows - size)
+        return cls(np.sqrt(factor) * sums[None], len(sums) - 1, reach)
+
+    @property
+    def covariance(self) -> np.ndarray:
+        return np.tensordot(self.parts, self.parts, ([0, 1], [0, 1]))
+
+    def degrees(self, contrasts: np.ndarray | None = None) -> np.ndarray:
+        """Satterthwaite's 2 V^2 / var(V), for each coefficient or each of `contrasts`.
+
+        It is small when a few units decide the variance. Nor is it more than the rows behind the
+        contrast give, and a lone row gives NaN. Residuals cannot show that, as its own is 0.
+        """
+        along = np.eye(self.parts.shape[-1]) if contrasts is None else contrasts.T
+        shares = _shares(((self.parts @ along) ** 2).sum(0))
+        degrees = np.clip(2 / np.maximum(len(shares) * shares.var(0), 1e-300), 1, self.most)
+        if self.reach is None:
+            return degrees
+        rows = 1 / np.maximum((_shares((self.reach @ along) ** 2) ** 2).sum(0), 1e-300)
+        return np.where(rows < 1.5, np.nan, np.clip(rows - 1, 1, degrees))
+
+
+def _shares(amounts: np.ndarray) -> np.ndarray:
+    return amounts / np.maximum(amounts.sum(0), 1e-300)
 
 
 @dataclass(frozen=True)
@@ -23,6 +85,7 @@ class Fitted:
             independent of the others.
         excess_variance: [coefficient]: what the estimate has beyond the ordinary fit to all rows.
         removable_variance: [coefficient]: the part that measuring every row would remove.
+        sandwich: What the covariance was made from, if it is a robust one.
     """
 
     coefficients: np.ndarray
@@ -31,57 +94,34 @@ class Fitted:
     plain_variance: np.ndarray
     excess_variance: np.ndarray
     removable_variance: np.ndarray
+    sandwich: Sandwich | None = None
 
     @classmethod
-    def of_all_rows(
-        cls, coefficients: np.ndarray, covariance: np.ndarray, degrees: np.ndarray
-    ) -> "Fitted":
+    def classical(cls, coefficients: np.ndarray, covariance: np.ndarray, degrees: float) -> Fitted:
         variances = np.diag(covariance)
-        return cls(coefficients, covariance, degrees, variances, 0 * variances, 0 * variances)
+        each, none = np.full(len(variances), degrees), 0 * variances
+        return cls(coefficients, covariance, each, variances, none, none)
+
+    @classmethod
+    def robust(cls, coefficients: np.ndarray, sandwich: Sandwich) -> Fitted:
+        plain = cls.classical(coefficients, sandwich.covariance, np.nan)
+        return replace(plain, degrees=sandwich.degrees(), sandwich=sandwich)
 
     def degrees_of(self, contrasts: np.ndarray) -> np.ndarray:
-        """[contrast], for `contrasts` [contrast, coefficient]: the coefficients' harmonic mean, by
-        their shares of the variance."""
+        """[contrast], for `contrasts` [contrast, coefficient].
+
+        They are the sandwich's, changed as the coefficients' own were, by imputation for one.
+        """
         parts = contrasts**2 * np.diag(self.covariance)
-        slowness = np.where(parts > 0, parts / self.degrees, 0).sum(-1)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.where(slowness == 0, np.inf, parts.sum(-1) / slowness)
 
+        def harmonic_mean(degrees: np.ndarray) -> np.ndarray:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                return parts.sum(-1) / np.where(parts > 0, parts / degrees, 0).sum(-1)
 
-def sandwich(
-    influence: np.ndarray, clusters: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The covariance of a sum of `influence` [row, coefficient], and its degrees of freedom.
-
-    The rows of one of `clusters` [row] are summed first, with the usual factor for few clusters.
-    """
-    rows, size = influence.shape
-    factor = 1.0
-    if clusters is not None:
-        codes = np.unique(clusters, return_inverse=True)[1]
-        influence = sums_by(codes, influence)
-        if len(influence) < FEWEST_GROUPS:
-            raise IcebreakerError(
-                f"Errors that respect groups need at least {FEWEST_GROUPS} groups, and there are "
-                f"{len(influence)}. Declare that column categorical and add it to the formula."
-            )
-        factor = len(influence) / (len(influence) - 1) * (rows - 1) / (rows - size)
-    most = rows - size if clusters is None else len(influence) - 1
-    return factor * influence.T @ influence, degrees_of_freedom(influence**2, most)
-
-
-def within_reach(degrees: np.ndarray, effective_rows: np.ndarray) -> np.ndarray:
-    """No more degrees of freedom than the rows behind a coefficient give; NaN for a lone row."""
-    return np.where(effective_rows < 1.5, np.nan, np.clip(effective_rows - 1, 1, degrees))
-
-
-def degrees_of_freedom(parts: np.ndarray, most: int) -> np.ndarray:
-    """Satterthwaite's 2 V^2 / var(V), for V = the sum of independent `parts` [row, coefficient].
-
-    It is small when a few rows decide the variance, and the interval is then wider.
-    """
-    shares = parts / np.maximum(parts.sum(0), 1e-300)
-    return np.clip(2 / np.maximum(len(parts) * shares.var(0), 1e-300), 1, most)
+        degrees = harmonic_mean(self.degrees)
+        if self.sandwich is not None:
+            degrees *= self.sandwich.degrees(contrasts) / harmonic_mean(self.sandwich.degrees())
+        return np.where(parts.any(-1), np.maximum(degrees, 1), np.inf)
 
 
 def rubin(fits: list[Fitted], num_independent: int) -> Fitted:
@@ -92,7 +132,8 @@ def rubin(fits: list[Fitted], num_independent: int) -> Fitted:
     """
     if len(fits) == 1:
         return fits[0]
-    within = Fitted(*(np.mean([vars(fit)[name] for fit in fits], axis=0) for name in vars(fits[0])))
+    arrays = [name for name in vars(fits[0]) if name != "sandwich"]
+    within = Fitted(**{name: np.mean([vars(fit)[name] for fit in fits], axis=0) for name in arrays})
     estimates = np.array([fit.coefficients for fit in fits])
     runs = estimates.reshape(num_independent, -1, estimates.shape[1]).mean(1)
     noise = np.atleast_2d(np.cov(runs.T)) / num_independent
@@ -109,4 +150,5 @@ def rubin(fits: list[Fitted], num_independent: int) -> Fitted:
         within.plain_variance,
         within.excess_variance + added,
         np.where(within.removable_variance > 0, within.removable_variance, added),
+        fits[0].sandwich,
     )

@@ -201,10 +201,7 @@ def test_gaps_in_matched_sets_are_imputed_and_small_strata_get_their_full_error(
 
 def test_rubins_rules_have_barnard_and_rubins_degrees():
     estimates, complete = np.array([1.0, 1.3, 0.8, 1.1, 0.9]), 12
-    fits = [
-        Fitted.of_all_rows(np.array([e]), np.array([[0.09]]), np.array([complete]))
-        for e in estimates
-    ]
+    fits = [Fitted.classical(np.array([e]), np.array([[0.09]]), complete) for e in estimates]
     added = (1 + 1 / 5) * estimates.var(ddof=1)
     lost = added / (0.09 + added)
     observed = (complete + 1) / (complete + 3) * complete * (1 - lost)

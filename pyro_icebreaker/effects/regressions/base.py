@@ -131,14 +131,10 @@ class Regression(ABC):
         reach = ((self._centred_x @ self.inverse_information) * self._centred_x).sum(-1)
         return self.weights * self.curvatures(self.rows) * reach
 
-    def effective_rows(self) -> np.ndarray:
-        """How many rows each coefficient rests on, [coefficient]: k for a level that k rows have.
-
-        Residuals cannot show this, as a lone row's is 0.
-        """
-        mass = (self.weights * self.curvatures(self.rows))[:, None]
-        shares = mass * (self._centred_x @ self.inverse_information) ** 2
-        return 1 / ((shares / shares.sum(0)) ** 2).sum(0)
+    def reach(self) -> np.ndarray:
+        """[row, coefficient]: each row's influence, were its residual of the usual size."""
+        mass = np.maximum(self.weights * self.curvatures(self.rows), 0)
+        return np.sqrt(mass)[:, None] * (self._centred_x @ self.inverse_information)
 
     @property
     def _centred_x(self) -> np.ndarray:

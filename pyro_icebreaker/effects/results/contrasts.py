@@ -37,11 +37,14 @@ def wald_test(fitted: Fitted, contrasts: np.ndarray) -> pd.Series:
 
     Its variance is estimated, so p is from Hotelling's F. For one contrast that is the t test.
     """
-    estimates, count = contrasts @ fitted.coefficients, len(contrasts)
-    covariance = contrasts @ fitted.covariance @ contrasts.T
-    units = np.sqrt(np.diag(covariance))
-    correlation = covariance / np.outer(units, units)
-    statistic = estimates / units @ np.linalg.pinv(correlation) @ (estimates / units)
+    count = len(contrasts)
+    contrasts = contrasts / np.sqrt(np.diag(contrasts @ fitted.covariance @ contrasts.T))[:, None]
+    # Independent contrasts of variance 1, which say the same.
+    sizes, axes = np.linalg.eigh(contrasts @ fitted.covariance @ contrasts.T)
+    if sizes.min() < 1e-12:
+        return pd.Series({"statistic": np.nan, "df": count, "p": np.nan})
+    contrasts = (axes / np.sqrt(sizes)) @ axes.T @ contrasts
+    statistic = np.sum((contrasts @ fitted.coefficients) ** 2)
     p, slowness = stats.chi2.sf(statistic, count), np.mean(1 / fitted.degrees_of(contrasts))
     if slowness != 0:
         left = np.maximum(1 / slowness - count + 1, 1)

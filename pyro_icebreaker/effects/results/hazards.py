@@ -10,7 +10,7 @@ from pyro_icebreaker.effects.regressions.cox import Cox
 from pyro_icebreaker.effects.results.contrasts import wald_test
 from pyro_icebreaker.effects.solution import Solution
 from pyro_icebreaker.effects.two_phase import two_phase_variance
-from pyro_icebreaker.effects.variance import Fitted, rubin, sandwich
+from pyro_icebreaker.effects.variance import Fitted, Sandwich, rubin
 from pyro_icebreaker.errors import IcebreakerError
 
 ALL_TERMS = "all terms"
@@ -34,12 +34,12 @@ def _scores(analysis: Analysis, solution: Solution) -> Fitted:
     cohort, weights = analysis.cohort, solution.weights
     assert isinstance(solution.model, Cox)
     scores, covariance = solution.model.trends_in_time()
-    degrees = np.full(len(covariance), np.inf)
     if analysis.raking is not None:
-        covariance, degrees, _ = two_phase_variance(cohort, analysis.raking, scores)
-    elif cohort.has_groups or (weights != 1).any():
+        return Fitted.robust(
+            weights @ scores, two_phase_variance(cohort, analysis.raking, scores)[0]
+        )
+    if cohort.has_groups or (weights != 1).any():
         clusters = cohort.clusters[1][cohort.used] if cohort.clusters else None
-        covariance, degrees = sandwich(scores * weights[:, None], clusters)
-    elif analysis.num_tables > 1:
-        degrees = np.full(len(covariance), len(weights) - len(covariance))
-    return Fitted.of_all_rows(weights @ scores, covariance, degrees)
+        return Fitted.robust(weights @ scores, Sandwich.of(scores * weights[:, None], clusters))
+    degrees = np.inf if analysis.num_tables == 1 else len(weights) - len(covariance)
+    return Fitted.classical(weights @ scores, covariance, degrees)

@@ -102,9 +102,7 @@ def _variables(cohort: Cohort) -> Iterator[str]:
         basis = coding.outcome_basis if variable is formula.outcome else coding.bases[variable.name]
         text, source = variable.expression.text, "in the cohort"
         if set(variable.expression.columns) & set(cohort.costly):
-            source += (
-                " as imputed" if cohort.weights is None else " as the measured rows represent it"
-            )
+            source = "as estimated for the cohort"
         limits = cohort.limits.get(text.strip("`"))
         written = limits.text if limits else figure
         if isinstance(basis, Number) and variable.function == "scale":
