@@ -1,5 +1,6 @@
 """Tables that someone else sampled, for effects.py. Each function gives its analyses of one."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -29,9 +30,7 @@ def mgus2_case():
 
     columns = ["ptime", "pstat", "mspike", "age", "sex", "hgb", "creat"]
     table = data("survival", "mgus2")[columns].dropna(subset="mspike")
-    case = Case(table, "Surv(ptime, pstat) ~ mspike + age + sex", "cox", "mspike", 0, "mspike")
-    case.truth = estimate(case, table).summary().loc["mspike", "estimate"]
-    return case
+    return Case(table, "Surv(ptime, pstat) ~ mspike + age + sex", "cox", "mspike", 0, "mspike")
 
 
 def mgus2(rng, seed, config):
@@ -39,8 +38,13 @@ def mgus2(rng, seed, config):
     case = mgus2_case()
     chances = np.where(case.table["pstat"], 1, 0.075)
     drawn = rng.random(len(chances)) < chances
-    yield case, "raked", estimate(case, only(case, drawn), chances, config=config)
-    yield case, "plain weights", estimate(case, case.table[drawn], chances[drawn])
+    results = {
+        "raked": estimate(case, only(case, drawn), chances, config=config),
+        "plain weights": estimate(case, case.table[drawn], chances[drawn]),
+    }
+    for term, truth in estimate(case, case.table).summary()["estimate"].items():
+        for name, result in results.items():
+            yield replace(case, term=term, truth=truth), f"{term}, {name}", result
 
 
 def subcohort(rng, seed, config):

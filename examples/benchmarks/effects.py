@@ -3,6 +3,7 @@
     python examples/benchmarks/effects.py DATA --out results/effects [--parts cohorts coverage]
 
 cohorts   300 assays in 3 rounds on real cohorts: squared error about the whole cohort's estimate.
+more      The same for a Cox model, and for outcomes of 3%.
 coverage  The same on simulated cohorts: coverage of the population value, and the planned width.
 limits    600 assays in 3 rounds, of a marker that is often under its detection limit.
 tables    `ib.estimate` on tables that were sampled by others, or have gaps by chance.
@@ -171,8 +172,9 @@ def show_cohorts(results):
     ratios["Effect / case-control"] = mean["Effect"] / mean["case-control"]
     four = ~ratios.index.str.contains(",")
     errors = np.hypot(relative_se["Effect"], relative_se["random"])
-    ratios.loc["geometric mean of the four"] = np.exp(np.log(ratios[four]).mean())
-    errors["geometric mean of the four"] = np.sqrt((errors[four] ** 2).sum()) / four.sum()
+    if four.any():
+        ratios.loc["geometric mean"] = np.exp(np.log(ratios[four]).mean())
+        errors["geometric mean"] = np.sqrt((errors[four] ** 2).sum()) / four.sum()
     ours = results[results["design"] == "Effect"].groupby("name")
     more = ours.agg(runs=("error", "count"), bias=("error", "mean"), seconds=("seconds", "mean"))
     show("Squared error over a random sample's", ratios.assign(relative_se=errors).join(more), 3)
@@ -196,7 +198,8 @@ def show_forecast(results):
 
 
 PARTS = {  # the function, its cases, the replicates of each, and the report
-    "cohorts": (cohorts, COHORTS, 400, show_cohorts),
+    "cohorts": (cohorts, [name for name in COHORTS if "," not in name], 400, show_cohorts),
+    "more": (cohorts, [name for name in COHORTS if "," in name], 200, show_cohorts),
     "coverage": (coverage, SIMULATIONS, 200, show_coverage),
     "limits": (limits, LIMITED, 200, show_coverage),
     "tables": (tables, TABLES, 200, show_coverage),
