@@ -24,6 +24,10 @@ def estimate(
         str | None,
         typer.Option(metavar="COL", help="A table's column with each row's chance of an assay."),
     ] = None,
+    accuracy: Annotated[
+        str | None,
+        typer.Option(metavar="COL", help="Also give this cheap test's sensitivity and the like."),
+    ] = None,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="FILE", help="Also write the table.")
     ] = None,
@@ -37,7 +41,7 @@ def estimate(
 ) -> None:
     """Estimate effects with 95% intervals, and state the method."""
     from pyro_icebreaker.effects.estimate import estimate as estimate_table
-    from pyro_icebreaker.effects.results.details import coefficients
+    from pyro_icebreaker.effects.results.details import with_event
     from pyro_icebreaker.files.read import read_table
     from pyro_icebreaker.files.write import atomic_output, check_output, table_format, write_table
     from pyro_icebreaker.study.destinations import check_destination
@@ -71,9 +75,10 @@ def estimate(
                 table, *model, probabilities, schema, seed, config=read_config(config), **chosen
             )
 
-    typer.echo(f"{result}\n\n{textwrap.fill(result.methods, 100)}")
+    measures = "" if accuracy is None else f"{result.accuracy(accuracy).round(3)}\n\n"
+    typer.echo(f"{result}\n\n{measures}{textwrap.fill(result.methods, 100)}")
     if output is not None:
-        write_table(coefficients(result), output, index=False, protect=inputs)
+        write_table(with_event(result, result.table()), output, index=False, protect=inputs)
     if plot is not None:
         with atomic_output(plot, inputs) as path:
             result.plot().savefig(path, dpi=150)

@@ -104,6 +104,8 @@ def yes_or_no(cohort: Cohort, text: str) -> tuple[np.ndarray, str]:
 
 
 def _quoted(cohort: Cohort, text: str) -> str:
+    if not isinstance(text, str):
+        raise IcebreakerError(f"Name a yes/no column or a condition, not {shown(text)}.")
     if text in cohort.schema:
         return f"`{text}`"
-    return text[1:] if isinstance(text, str) and text.startswith("I(") else text
+    return text[1:] if text.startswith("I(") else text

@@ -1,13 +1,14 @@
 """What a regression cannot be fitted to, with the cause."""
 
 import itertools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 import pandas as pd
 
 from pyro_icebreaker.effects.formulas.coding import Coding, Values
 from pyro_icebreaker.effects.formulas.formula import Formula
+from pyro_icebreaker.effects.limits.marks import Limits
 from pyro_icebreaker.effects.regressions.base import centred_within
 from pyro_icebreaker.effects.rows import Rows
 from pyro_icebreaker.errors import IcebreakerError
@@ -58,15 +59,18 @@ def check_limits(formula: Formula, schema: Schema, limited: Collection[str]) -> 
             )
 
 
-def check_cuts(formula: Formula, values: Values, limited: Collection[str]) -> None:
-    """Refuse a comparison that no result of a column with limits is known to pass, or to fail."""
+def check_cuts(formula: Formula, values: Values, limits: Mapping[str, Limits]) -> None:
+    """Refuse a comparison that only results beyond a limit could pass, or fail."""
     for part in formula.expressions:
-        if part.is_condition and len(part.columns) == 1 and part.columns[0] in limited:
-            seen = part.evaluate(values)
-            if np.nanmin(seen) == np.nanmax(seen):
+        if part.is_condition and len(part.columns) == 1 and (name := part.columns[0]) in limits:
+            seen, far = (
+                part.evaluate(values),
+                part.evaluate({name: limits[name].beyond(values[name])}),
+            )
+            if np.nanmin(seen) == np.nanmax(seen) and (np.abs(far - seen) > 0).any():
                 raise IcebreakerError(
-                    f"{part.text} cuts {part.columns[0]} beyond its limit, or beyond all its "
-                    "results. Cut it within them, or at the limit."
+                    f"{part.text} cuts {name} beyond its limit, where nothing is seen. Cut it at "
+                    "the limit, or within the results."
                 )
 
 

@@ -13,7 +13,8 @@ from pyro_icebreaker.config import Config
 from pyro_icebreaker.effects.draws import Draws
 from pyro_icebreaker.effects.formulas.coding import Coding, Values
 from pyro_icebreaker.effects.formulas.formula import Formula, Variable
-from pyro_icebreaker.effects.limits.tail import NODES, Tail
+from pyro_icebreaker.effects.limits.choice import fitted_tail
+from pyro_icebreaker.effects.limits.tail import NODES
 from pyro_icebreaker.effects.measurements import Measurements
 from pyro_icebreaker.errors import IcebreakerError
 from pyro_icebreaker.tables.cells import shown
@@ -44,8 +45,9 @@ class Cohort(Measurements):
         *,
         not_for_sale: Iterable[Hashable] = (),
         is_sampled: bool = False,
+        bought: np.ndarray | None = None,
     ) -> None:
-        super().__init__(table, schema, formula, not_for_sale, is_sampled)
+        super().__init__(table, schema, formula, not_for_sale, is_sampled, bought)
         self.config, self.seed = config, seed
         self.used, self.table_weights = np.ones(len(table), dtype=bool), np.ones(len(table))
         self.weights: np.ndarray | None = None
@@ -55,7 +57,11 @@ class Cohort(Measurements):
             return self
         settings = self.schema, self.formula, self.config, self.seed
         return Cohort(
-            self.table[rows], *settings, not_for_sale=self.not_for_sale, is_sampled=self.is_sampled
+            self.table[rows],
+            *settings,
+            not_for_sale=self.not_for_sale,
+            is_sampled=self.is_sampled,
+            bought=self.bought[rows],
         )
 
     def using(self, rows: np.ndarray, weights: np.ndarray | None = None) -> Cohort:
@@ -94,9 +100,12 @@ class Cohort(Measurements):
             weights = np.tile(weights, _TABLES_FOR_QUANTILES)
         kept = (weights > 0) & ~np.isnan(list(values.values())).any(0)
         values, weights = {name: column[kept] for name, column in values.items()}, weights[kept]
-        if variable.function == "scale":  # Quantiles and knots need no value beyond a limit.
-            values |= {n: self._with_tail(n, values[n], weights) for n in names if n in self.limits}
-        return values, weights
+        limited = [name for name in names if name in self.limits]
+        if variable.function == "scale":
+            return values | {n: self._with_tail(n, values[n], weights) for n in limited}, weights
+        for name in limited:  # Quantiles and knots need only the values' order.
+            weights = self.limits[name].ordered(values[name], weights)
+        return {n: column[weights > 0] for n, column in values.items()}, weights[weights > 0]
 
     @property
     def num_draws(self) -> int:
@@ -152,6 +161,8 @@ class Cohort(Measurements):
         within the measured range: one far draw could outweigh the whole cohort's influence.
         """
         draws, folds = self._draws.without_groups(), self._folds
+        for at in np.flatnonzero(self._filled_in.any(0)):
+            draws = draws.blind_to(self._filled_in[:, at], [self.schema.modelled[at]])
         hidden = [name for name in draws.schema if name not in self.cheap]
         drawn = {name: np.empty((self.num_draws, len(self))) for name in self._drawn}
         for fold in range(folds.max() + 1):
@@ -161,7 +172,8 @@ class Cohort(Measurements):
                 drawn[name][:, rows] = some
         values, is_drawn = {}, {}
         for name, known in self.values.items():
-            is_drawn[name] = np.isnan(known) | (name in self.costly)
+            before = self._at_the_start(name) if name in self.cheap else known
+            is_drawn[name] = np.isnan(before) | (name in self.costly)
             within = np.clip(drawn.get(name, known), np.nanmin(known), np.nanmax(known))
             within = self._as_reported({name: within})[name]
             cells = np.where(is_drawn[name], within, known)
@@ -184,7 +196,7 @@ class Cohort(Measurements):
     def _with_tail(self, name: str, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """[node, row]: the column with its limits spread over their intervals."""
         sides, ones = self.limits[name].sides(values), np.ones((len(values), 1))
-        tail = Tail(self.schema[name], self.formula, values, sides, ones, weights)
+        tail = fitted_tail(self.schema[name], self.formula, values, sides, ones, weights)
         spread, at = np.tile(values, (NODES, 1)), sides != 0
         spread[:, at] = tail.nodes(values[at], sides[at], ones[at])
         return spread
@@ -212,6 +224,8 @@ class Cohort(Measurements):
         groups = [name for name in self.schema.groups if name not in self.labels or self._ruled]
         kept = {*self.cheap, *self._drawn, *groups, *self._ruled}
         columns = {name: column for name, column in self.schema.items() if name in kept}
+        if not self.is_matched:  # Centres may differ. A set is too small to show that.
+            columns |= {name: Column(name, "group") for name in self.labels if name not in kept}
         table = self.table[list(columns)]
         if self._hazard is not None:
             name, hazard = self._hazard

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -73,6 +73,13 @@ def checked_method(method: Any) -> str:
 
 def design_of(cohort: Cohort, probabilities: Any, method: str = "auto") -> Design:
     """`probabilities` is None, a number for each row, or a record of rounds."""
+    if (lacking := cohort.lacks_stratum).any():
+        count, design = (
+            int(lacking.sum()),
+            design_of(cohort.subset(~lacking), probabilities, method),
+        )
+        note = f"We left out {counted(count, 'row')} in no stratum."
+        return design.leaving_out("in no stratum", count, note)
     not_asked, cohort = int(np.sum(~cohort.applicable)), cohort.subset(cohort.applicable)
     is_stated = probabilities is not None and not isinstance(probabilities, pd.DataFrame)
     if is_stated and _is_sample_alone(cohort, Waves.single(probabilities, cohort).pooled):
@@ -95,24 +102,43 @@ def _of_a_cohort(cohort: Cohort, probabilities: Any, method: str) -> Design:
             "The method 'design' needs known probabilities, and no rows were drawn at random. Give "
             "probabilities, or choose another method."
         )
-    if method == "complete" or cohort.complete.all():
+    if cohort.complete.all():
+        return _complete(cohort)
+    if probabilities is not None and not cohort.settled.all():
+        if method in ("auto", "design"):
+            return _with_probabilities(cohort, probabilities, method)
+        if method == "complete":
+            return _not_raked(_with_probabilities(cohort, probabilities, "auto"))
+    if method == "complete":
         return _complete(cohort)
     if cohort.settled.all():
         return _imputed(cohort)
-    if probabilities is not None and method in ("auto", "design"):
-        return _with_probabilities(cohort, probabilities, method)
     return _missing_at_random(cohort, method)
 
 
 def _complete(cohort: Cohort) -> Design:
-    used, lost = cohort.complete, int(np.sum(~cohort.complete & ~cohort.skipped))
-    design = Design(cohort.using(used, 1.0 * used), "complete")
-    if not lost:
-        return design
-    return design.noting(
-        f"We left out {counted(lost, 'incomplete row')}, which assumes that being complete has "
-        "nothing to do with the outcome, given the covariates."
+    design = Design(cohort.using(cohort.complete, 1.0 * cohort.complete), "complete")
+    return design.noting(*_of_incomplete_rows(np.sum(~cohort.complete & ~cohort.skipped)))
+
+
+def _not_raked(design: Design) -> Design:
+    """The complete rows, with the weights of a known draw."""
+    cohort, weights = design.cohort, design.cohort.weights
+    if design.waves is None or weights is None:
+        return replace(_complete(cohort), left_out=design.left_out)
+    used = cohort.used & cohort.complete
+    design = replace(
+        design, cohort=cohort.using(used, weights * used), method="complete", chances=None
     )
+    return design.noting(*_of_incomplete_rows(np.sum(cohort.used & ~used)))
+
+
+def _of_incomplete_rows(count: Any) -> Iterator[str]:
+    if count:
+        yield (
+            f"We left out {counted(int(count), 'incomplete row')}, which assumes that being "
+            "complete has nothing to do with the outcome, given the covariates."
+        )
 
 
 def _imputed(cohort: Cohort) -> Design:
@@ -145,7 +171,8 @@ def _sample_alone(cohort: Cohort, probabilities: Any, method: str) -> Design:
     )
     if (weights == 1).all():
         return design
-    _check_sets(cohort, weights)
+    if _has_thin_strata(cohort, weights):
+        _refuse_thin_strata(cohort, "give the whole cohort's table")
     method = "design" if method == "auto" else method
     return replace(design, cohort=design.cohort.as_a_sample(weights), method=method)
 
@@ -166,7 +193,7 @@ def _missing_at_random(cohort: Cohort, method: str) -> Design:
         return _imputed(cohort)
     _check_results(cohort)
     cohort, records = _without_records(cohort, has_probabilities=False)
-    if method == "imputation" or (method == "auto" and cohort.is_matched):
+    if method == "imputation":
         return replace(_imputed(cohort), records=records)
     if (kept := cohort.has_outcome | cohort.outcome_is_costly).all():
         design = _estimated(cohort, method)
@@ -178,7 +205,8 @@ def _missing_at_random(cohort: Cohort, method: str) -> Design:
 def _estimated(cohort: Cohort, method: str) -> Design:
     if (chances := estimated_chances(cohort)) is not None:
         weights = np.where(cohort.settled, 1 / np.maximum(chances, 1e-12), 0.0)
-        _check_sets(cohort, weights)
+        if _has_thin_strata(cohort, weights):
+            return _despite_thin_strata(cohort, method)
         return _weighted(cohort, "estimated weights", weights, chances)
     if method == "estimated weights":
         raise IcebreakerError(
@@ -204,7 +232,7 @@ def _with_probabilities(cohort: Cohort, probabilities: Any, method: str) -> Desi
     results, passed_over = int(np.sum(drawn & cohort.settled)), waves.open[-1:].any(0) & ~drawn
     for_other_columns = np.sum(passed_over & cohort.settled) > passed_over.sum() / 2
     if results >= fewest_rows(len(cohort.formula.terms)) and not for_other_columns:
-        return _drawn(cohort, waves)
+        return _drawn(cohort, waves, method)
     few = f"Only {results} of the measured rows come from a random draw for these columns"
     if method == "design":
         raise IcebreakerError(f"{few}, which is too few for the method 'design'. Ask for a round.")
@@ -234,21 +262,22 @@ def _given(cohort: Cohort, wave: Waves, method: str) -> Design:
             f"{weights.sum():,.0f}, but the table has {size:,}. Give each row's chance of being "
             "measured, from 0 to 1, in a table of the whole cohort or of the sampled rows alone."
         )
-    return _drawn(cohort, wave)
+    return _drawn(cohort, wave, method)
 
 
-def _drawn(cohort: Cohort, waves: Waves) -> Design:
+def _drawn(cohort: Cohort, waves: Waves, method: str) -> Design:
     if not (kept := waves.represented(cohort.settled)).all():
         count, names = int(np.sum(~kept)), listed(cohort.table.index[~kept], 3)
-        design = _drawn(cohort.subset(kept), waves[:, kept])
+        design = _drawn(cohort.subset(kept), waves[:, kept], method)
         design = replace(design, advice=(f"The rows with no chance are {names}.", *design.advice))
         note = f"We left out {counted(count, 'row')} that had no chance of a result yet."
         return design.leaving_out("no chance of a result yet", count, note)
     if cohort.settled.all():
         return _of_a_cohort(cohort, None, "auto")
     _check_results(cohort)
-    _check_sets(cohort, np.where(cohort.settled, waves.pooled, 0))
     cohort, records = _without_records(cohort, has_probabilities=True)
+    if _has_thin_strata(cohort, np.where(cohort.settled, waves.pooled, 0)):
+        return replace(_despite_thin_strata(cohort, method), records=records)
     weights, chances = waves.weights(cohort)
     design = _weighted(cohort, "design", weights, chances)
     design = replace(design, waves=waves, records=records)
@@ -266,15 +295,39 @@ def _check_results(cohort: Cohort) -> None:
     check_count(int(cohort.measured.sum()), cohort.costly, len(cohort.formula.terms), True)
 
 
-def _check_sets(cohort: Cohort, weights: np.ndarray) -> None:
-    """Weights that differ within a small stratum bias its likelihood."""
-    by_set = pd.Series(np.where(weights > 0, weights, np.nan)).groupby(cohort.strata)
-    if cohort.is_matched and (by_set.max() > 1.001 * by_set.min()).any():
-        raise IcebreakerError(
-            "The probabilities differ within matched sets, which must be weighted whole. The "
-            "matching already allows for sampling by the outcome and the set: leave the "
-            "probabilities out, or give each set one."
+def _has_thin_strata(cohort: Cohort, weights: np.ndarray) -> bool:
+    """Whether rows with `weights` [row] of their own are too few in each stratum.
+
+    With n such rows in k strata, an effect comes out too large by about 2 k / n. Where k^2 is
+    n / 2, that is a third of a typical standard error.
+    """
+    if not cohort.formula.strata:
+        return False
+    by_stratum = pd.Series(np.where(weights > 0, weights, np.nan)).groupby(cohort.strata)
+    are_alike = not (by_stratum.max() > 1.001 * by_stratum.min()).any()
+    is_whole = are_alike and (cohort.is_matched or weights.all())
+    return not is_whole and 2 * np.sum(by_stratum.count() > 0) ** 2 > np.count_nonzero(weights)
+
+
+def _despite_thin_strata(cohort: Cohort, method: str) -> Design:
+    if method != "auto":
+        _refuse_thin_strata(cohort, "choose the method 'imputation'")
+    return _imputed(cohort).noting(
+        "The strata hold too few measured rows each for a weighted analysis, which would be biased."
+    )
+
+
+def _refuse_thin_strata(cohort: Cohort, way_out: str) -> NoReturn:
+    text = ", ".join(part.text for part in cohort.formula.strata)
+    advice = f"Write C({text}) in place of strata({text}), or {way_out}."
+    if cohort.is_matched:
+        advice = (
+            "If they are matched sets, give each one probability, or none: the matching allows for "
+            f"sampling by the outcome. Otherwise {way_out}."
         )
+    raise IcebreakerError(
+        f"The strata hold too few rows each for weights that differ within them. {advice}"
+    )
 
 
 def _departures(cohort: Cohort, waves: Waves, weights: np.ndarray) -> tuple[str, ...]:
@@ -283,7 +336,7 @@ def _departures(cohort: Cohort, waves: Waves, weights: np.ndarray) -> tuple[str,
     if silent := int(np.sum(drawn & ~cohort.settled)):
         notes.append(
             f"There was no result for {silent:,} of the {drawn.sum():,} drawn rows (failed, "
-            "refused or still on order)."
+            "refused or not yet complete)."
         )
     if blocked := int(waves.blocked(cohort.settled).any(0).sum()):
         notes.append(f"{counted(blocked, 'row')} could not be drawn, for a cell not to be had.")

@@ -100,7 +100,7 @@ class Imputer:
             cohort.features(cohort.helpers)[self._used],
             known.sum() // _ROWS_PER_HELPER,
         )
-        if self._family is not Conditional or not cohort.is_matched:
+        if not cohort.has_small_strata:
             chosen, _ = forward_selection(
                 self._family,
                 rows[known],
@@ -117,7 +117,10 @@ class Imputer:
         if self._limited is None:
             return rows
         return replace(
-            rows, y=self._limits.tails[self._limited].normal_scale(values[self._limited])
+            rows,
+            y=self._limits.tails[self._limited].normal_scale(
+                values[self._limited], self._sides[at]
+            ),
         )
 
     def _sweep(self, pool: Values, candidates: Rows) -> None:
@@ -150,7 +153,7 @@ class Imputer:
     def _log_likelihood(self, model: Regression, candidates: Rows) -> np.ndarray:
         """[draw, incomplete row]."""
         found, sides = (
-            model.log_likelihood_in_place(candidates, self._gaps),
+            model.log_likelihood_in_place(candidates, self._gaps, self._rng),
             self._sides[self._gaps],
         )
         if sides.any():
@@ -161,7 +164,7 @@ class Imputer:
     def _moving(self) -> np.ndarray:
         """Boolean [incomplete row]. A matched set's rows depend on each other, so one moves."""
         count = int(self._gaps.sum())
-        if not self._cohort.is_matched:
+        if not (self._family is Conditional and self._cohort.is_matched):
             return np.ones(count, dtype=bool)
         sets = self._cohort.strata[self._used][self._gaps]
         return pd.Series(self._rng.random(count)).groupby(sets).rank().to_numpy() == 1

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pyro_icebreaker.effects.checks import check_columns, check_limits
-from pyro_icebreaker.effects.formulas.coding import Coding, Values, stratum_numbers
+from pyro_icebreaker.effects.formulas.coding import Coding, stratum_numbers
 from pyro_icebreaker.effects.formulas.formula import INTERCEPT, Formula
 from pyro_icebreaker.effects.limits.marks import marked_columns
 from pyro_icebreaker.effects.regressions.cox import Cox
@@ -17,6 +17,7 @@ from pyro_icebreaker.tables.groups import group_codes
 from pyro_icebreaker.tables.rules import Rules
 from pyro_icebreaker.tables.schema import Schema
 
+_LARGEST_SET = 12  # rows, on average
 _STRAY = 0.05  # of the incomplete rows: so few gaps in a column do not make it costly
 
 
@@ -27,6 +28,8 @@ class Measurements:
         not_for_sale: Columns that are cheap however many gaps they have.
         is_sampled: Whether rows were drawn, or will be. Gaps that have nothing to do with the
             draw then do not make a column costly.
+        bought: Boolean [row, modelled column]: the cells that were not there at the start, if that
+            is known.
 
     Attributes:
         known: All modelled columns, with what follows by the schema's rules.
@@ -47,6 +50,7 @@ class Measurements:
         formula: Formula,
         not_for_sale: Iterable[Hashable],
         is_sampled: bool,
+        bought: np.ndarray | None,
     ) -> None:
         check_columns(formula, schema, labels=("group", "ignore"))
         self.table, self.schema, self.formula = table, schema, formula
@@ -55,7 +59,7 @@ class Measurements:
         self.known = known = self.rules.read(table)
         self.columns, self.all_limits = marked_columns(known, schema)
         self.values = {
-            name: self.columns[name] if name in self.columns else 1.0 * self.group_numbers(name)
+            name: self.columns[name] if name in self.columns else self._ids(name)
             for name in formula.columns
         }
         self.limits = {
@@ -69,7 +73,11 @@ class Measurements:
         self.complete = np.all(~gaps[:, at], axis=1)
         self.skipped = (gaps & known.skipped)[:, at].any(1)
         self.undecided = (gaps & ~known.asked)[:, may_stay_empty].any(1) & ~self.skipped
-        is_costly = self._find_costly(gaps & ~known.skipped, at)
+        self.bought = np.zeros_like(gaps) if bought is None else bought
+        seems_costly = self._find_costly(gaps & ~known.skipped, at)
+        is_costly = seems_costly & self._find_costly(gaps & ~known.skipped, at, self.bought)
+        # Such cells of a cheap column depend on the draw, so nothing may be foretold from them.
+        self._filled_in = self.bought & seems_costly & ~is_costly
         self.costly = [schema.modelled[i] for i in at if is_costly[i]]
         self.measured = ~(gaps & is_costly)[:, at].any(1) & ~self.skipped & ~self.undecided
         self.settled = self.measured | self.skipped
@@ -87,8 +95,15 @@ class Measurements:
         sample, to stand for the unmeasured ones that would be.
         """
         if self.undecided.sum() > _STRAY * np.sum(~self.settled):
-            return np.ones(len(self), dtype=bool)
-        return ~self.skipped & ~self.undecided
+            return ~self.lacks_stratum
+        return ~self.skipped & ~self.undecided & ~self.lacks_stratum
+
+    @property
+    def lacks_stratum(self) -> np.ndarray:
+        """Boolean [row]: its stratum has no id, which no model could impute."""
+        return np.any(
+            np.isnan([np.zeros(len(self)), *(self.values[n] for n in self.labels)]), axis=0
+        )
 
     @property
     def has_outcome(self) -> np.ndarray:
@@ -116,34 +131,39 @@ class Measurements:
 
     @cached_property
     def strata(self) -> np.ndarray:
-        """[row], from 0. The rows that lack theirs count as one."""
-        coding = Coding(self.formula.without(self.formula.columns), self.schema, self._no_values)
-        numbers = stratum_numbers([coding.evaluate(p, self.values) for p in self.formula.strata])
-        return np.unique(np.broadcast_to(numbers, len(self)), return_inverse=True)[1]
+        """[row], from 0. The rows that lack theirs count as one, the last."""
+        return np.unique(self._stratum_numbers, return_inverse=True)[1]
+
+    @property
+    def num_strata(self) -> int:
+        return int(self.strata.max() + 1 - np.isnan(self._stratum_numbers).any())
+
+    @property
+    def has_small_strata(self) -> bool:
+        """Whether they outnumber the rows of an average one. They are then the errors' units."""
+        rows = int(np.sum(~np.isnan(self._stratum_numbers)))
+        return bool(self.formula.strata) and self.num_strata**2 > rows
 
     @property
     def is_matched(self) -> bool:
-        """Whether the strata outnumber the rows of an average one, as matched sets do.
-
-        Such a set is drawn whole, and is the unit of the errors.
-        """
-        return bool(self.formula.strata) and (self.strata.max() + 1) ** 2 > len(self)
+        """Whether the strata are sets of a few rows, which are drawn whole."""
+        rows = int(np.sum(~np.isnan(self._stratum_numbers)))
+        return self.has_small_strata and rows <= _LARGEST_SET * self.num_strata
 
     @property
     def labels(self) -> list[str]:
-        """The columns that only name strata. A model can learn nothing from them."""
+        """The columns that only name strata, and are no measurements."""
         formula = self.formula
         names = [part.columns[0] for part in formula.strata if part.is_column]
-        are_ids = self.is_matched and not np.isnan([self.values[name] for name in names]).any()
-        in_terms = formula.term_columns(formula.terms)
-        return [n for n in names if n not in self.columns or (are_ids and n not in in_terms)]
+        ids = set(names) - set(formula.term_columns(formula.terms)) if self.has_small_strata else ()
+        return [name for name in names if name not in self.columns or name in ids]
 
     @cached_property
     def clusters(self) -> tuple[Hashable, np.ndarray] | None:
         """The grouping with the fewest groups, and each row's group [row] as a number."""
         names = [name for name in self.schema.groups if name not in self.formula.strata_columns]
         found = [(name, self.group_numbers(name)) for name in names]
-        if self.is_matched:
+        if self.has_small_strata:
             found.append((" and ".join(self.formula.strata_columns), self.strata))
         return min(found, key=lambda group: group[1].max(), default=None)
 
@@ -165,7 +185,7 @@ class Measurements:
         """Those columns as standardised numbers, [row, feature]. A gap is the column's mean."""
         found = [np.empty((len(self), 0))]
         for name in names:
-            column, values = self.schema[name], self.columns[name]
+            column, values = self.schema[name], self._at_the_start(name)
             if self._hazard is not None and name == self._hazard[0]:
                 found.append(self._hazard[1][:, None])
             elif column.kind == "categorical":
@@ -178,9 +198,22 @@ class Measurements:
         frame = frame.loc[:, frame.nunique() > 1]
         return ((frame - frame.mean()) / frame.std()).fillna(0.0).to_numpy()
 
-    def _find_costly(self, gaps: np.ndarray, in_formula: list[int]) -> np.ndarray:
+    def _at_the_start(self, name: Hashable) -> np.ndarray:
+        filled_in = self._filled_in[:, self.schema.modelled.index(name)]
+        return np.where(filled_in, np.nan, self.columns[name])
+
+    def _ids(self, name: Hashable) -> np.ndarray:
+        codes = group_codes(self.table, self.schema[name])[0]
+        return np.where(codes < 0, np.nan, codes)
+
+    def _find_costly(
+        self, gaps: np.ndarray, in_formula: list[int], bought: np.ndarray | bool = False
+    ) -> np.ndarray:
         """Boolean [column], from `gaps` [row, column]: the columns that the incomplete rows mostly
-        lack, and those whose gaps were filled along with the formula's scarcest column."""
+        lack, and those whose gaps were filled along with the formula's scarcest column.
+
+        The other columns are judged without their `bought` cells.
+        """
         for_sale = np.array([name not in self.not_for_sale for name in self.schema.modelled])
         in_formula = [at for at in in_formula if for_sale[at]]
         incomplete = gaps[:, in_formula].any(1) & ~self.skipped
@@ -189,6 +222,8 @@ class Measurements:
         lacking = gaps[incomplete].mean(0)
         scarcest = in_formula[int(lacking[in_formula].argmax())]
         chosen = ~gaps[:, scarcest]
+        gaps = gaps | (bought & (np.arange(gaps.shape[1]) != scarcest))
+        lacking = gaps[incomplete].mean(0)
         among_chosen = gaps[chosen].mean(0) if chosen.any() else lacking
         came_with_it = (lacking > _STRAY) & (among_chosen < lacking / 4)
         is_scarce = lacking >= lacking[scarcest] / 2
@@ -198,9 +233,15 @@ class Measurements:
             ]
         return (came_with_it | is_scarce) & for_sale
 
-    @property
-    def _no_values(self) -> Values:
-        return {name: np.empty(0) for name in self.values}
+    @cached_property
+    def _stratum_numbers(self) -> np.ndarray:
+        bare, nothing = (
+            self.formula.without(self.formula.columns),
+            self.values_at(np.zeros(len(self), dtype=bool)),
+        )
+        coding = Coding(bare, self.schema, nothing)
+        numbers = stratum_numbers([coding.evaluate(p, self.values) for p in self.formula.strata])
+        return np.broadcast_to(numbers, len(self))
 
     @property
     def _ruled(self) -> list[Hashable]:

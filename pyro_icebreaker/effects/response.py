@@ -1,5 +1,6 @@
 """Chances that nobody recorded: of being measured, or of a drawn row giving a result."""
 
+import re
 from collections.abc import Hashable
 
 import numpy as np
@@ -9,11 +10,14 @@ from pyro_icebreaker.effects.cohort import Cohort
 from pyro_icebreaker.effects.regressions.glm import Linear, Logistic
 from pyro_icebreaker.effects.rows import Rows
 from pyro_icebreaker.effects.selection import forward_selection, score_tests
+from pyro_icebreaker.errors import IcebreakerError
+from pyro_icebreaker.tables.cells import fold, listed, shown
 
 _ROWS_PER_FEATURE = 10
 _DOUBT = 0.1  # in rows
 _NO_CHANCE = 1 / 30  # of the usual chance
 _NEARLY_NONE = 0.02  # of the rows
+_RECORD = re.compile(r"sampl|select|cohort|subset|substudy|phase|measured|assayed|genotyped|weight")
 _CLEARLY_TELLING = 3.3**2  # one idle column in a thousand reaches this
 
 
@@ -57,7 +61,7 @@ def sampling_records(cohort: Cohort, has_probabilities: bool) -> list[Hashable]:
     records = []
     for name in marks:
         alone = cohort.ignoring(set(marks) - {name})
-        if estimated_chances(alone) is None and (has_probabilities or not _is_telling(alone, name)):
+        if estimated_chances(alone) is None and (has_probabilities or _is_no_trait(alone, name)):
             records.append(name)
     return records
 
@@ -69,6 +73,19 @@ def _marks_the_measured(cohort: Cohort, name: Hashable) -> bool:
         return False
     others = values != found[counts.argmax()]
     return bool(others.any() and cohort.settled[others].mean() > 0.5)
+
+
+def _is_no_trait(cohort: Cohort, name: Hashable) -> bool:
+    """If all measured rows have one value of it, only its name can tell."""
+    if len(np.unique(cohort.columns[name][cohort.measured])) > 1:
+        return not _is_telling(cohort, name)
+    if _RECORD.search(fold(name)):
+        return True
+    raise IcebreakerError(
+        f"{listed(cohort.costly)} was measured at only one value of {shown(name)}, so nothing is "
+        "known of the other rows. If that column only records who was sampled, leave it out. If "
+        "it is a trait, estimate from the rows that have that value, or measure some others."
+    )
 
 
 def _is_telling(cohort: Cohort, name: Hashable) -> bool:

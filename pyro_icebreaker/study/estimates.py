@@ -56,10 +56,12 @@ def estimate(
 def described(
     snapshot: Snapshot, by: Any, columns: Iterable[Any] | None, numbers: bool
 ) -> pd.DataFrame:
-    description = None
-    if isinstance(snapshot.goal, Effect):
+    description, goal = None, snapshot.goal
+    if isinstance(goal, Effect):
         with suppress(IcebreakerError):  # there is no sample yet
-            description = Description.of_design(_design(snapshot, snapshot.goal))
+            description = Description.of_design(
+                _design(snapshot, Effect(goal.formula, goal.family))
+            )
     description = description or Description.of_table(snapshot.table(), snapshot.schema)
     return description.table(by, columns, numbers)
 
@@ -79,13 +81,15 @@ def weighted_table(snapshot: Snapshot, seed: int) -> pd.DataFrame:
 
 def _design(snapshot: Snapshot, effect: Effect, seed: int = 0) -> Design:
     table, waves = snapshot.table(), waves_of(snapshot)
+    schema = table_schema(table, snapshot.schema)
     cohort = Cohort(
         table,
-        table_schema(table, snapshot.schema),
+        schema,
         Formula(effect.formula, effect.family),
         config_of(snapshot),
         seed,
         not_for_sale=snapshot.prices.not_for_sale,
         is_sampled=waves is not None,
+        bought=snapshot.told[snapshot.active][:, snapshot.find_columns(schema.modelled)],
     )
     return design_of(cohort, waves, effect.method).after_withdrawals(np.sum(~snapshot.active))

@@ -39,7 +39,7 @@ def place(
     _check_plates(snapshot, orders)
 
     round_id = ledger.add_round(strategy, int(snapshot.measured[snapshot.in_play].sum()), warnings)
-    orders = orders.assign(id=_numbers(snapshot, orders["row_id"]), round=round_id)
+    orders = orders.assign(id=_numbers(snapshot, orders["row_id"], wave), round=round_id)
     ledger.add_orders(orders.sort_values("id"))
     if wave is not None:
         row_ids = snapshot.row_index.get_indexer(wave["row"])
@@ -47,11 +47,16 @@ def place(
     return order_sheet(snapshot, orders)
 
 
-def _numbers(snapshot: Snapshot, rows: pd.Series) -> np.ndarray:
+def _numbers(snapshot: Snapshot, rows: pd.Series, wave: pd.DataFrame | None) -> np.ndarray:
     """The new orders' numbers, with the rows in random order: the order of choice may tell who is
-    a case. A row's own cells keep theirs, by which they were priced."""
+    a case. A row's own cells keep theirs, by which they were priced, and a matched set stays
+    together, to share a plate."""
     rng = np.random.default_rng([snapshot.settings["seed"], len(snapshot.rounds), 1])
-    places = rng.permutation(snapshot.shape[0])[rows.to_numpy(dtype=int)]
+    places = rng.random(snapshot.shape[0])
+    if wave is not None and "set" in wave:
+        sets = rng.permutation(wave["set"].max() + 1)[wave["set"]]
+        places[snapshot.row_index.get_indexer(wave["row"])] += sets
+    places = places[rows.to_numpy(dtype=int)]
     return len(snapshot.orders) + 1 + np.argsort(np.argsort(places, kind="stable"))
 
 

@@ -31,6 +31,7 @@ def situation_of(snapshot: Snapshot, fit: Fit, seed: int | None = None) -> Situa
         waves=waves_of(snapshot),
         groups=snapshot.table(groups) if groups else None,
         num_withdrawn=int(np.sum(~snapshot.active)),
+        bought=snapshot.told[snapshot.visible],
     )
 
 

@@ -98,6 +98,11 @@ class Snapshot(Outline):
         """Boolean [row, column]: the measured cells that answer an order."""
         return self.measured & self.mask(self.orders[self.orders["status"] == "ok"])
 
+    @property
+    def told(self) -> np.ndarray:
+        """Boolean [row, column]: the measured cells that came as results, ordered or not."""
+        return self.measured & ~self.as_given
+
     @cached_property
     def pending(self) -> np.ndarray:
         return self.mask(self.open_orders)

@@ -186,7 +186,7 @@ def test_matched_sets_are_drawn_and_weighted_whole(cohort, imputing, tmp_path):
     result = study.estimate()
     assert np.ptp(result.weights["raked_weight"].to_numpy().reshape(-1, 2), axis=1).max() < 1e-9
     assert result.summary().loc["x", "low"] < 0.7 < result.summary().loc["x", "high"]
-    with pytest.raises(ib.IcebreakerError, match="differ within matched sets"):
+    with pytest.raises(ib.IcebreakerError, match="If they are matched sets"):
         ib.estimate(whole, goal.formula, "logistic", np.where(whole["ill"], 1, 0.1))
 
 
@@ -214,3 +214,67 @@ def test_a_result_can_be_sent_to_another_process(cohort):
     table = cohort().assign(x=lambda t: t["x"][::2])[["time", "died", "x", "z"]]
     result = ib.estimate(table, *COX, 0.5, config=QUICK)
     assert pickle.loads(pickle.dumps(result)).test("x").equals(result.test("x"))
+
+
+def test_a_trait_at_whose_one_value_all_results_lie_is_not_taken_for_a_record(cohort):
+    table = cohort().assign(label=lambda t: 1 * (t["proxy"] > 1))[["ill", "label"]]
+    with pytest.raises(ib.IcebreakerError, match="measured at only one value of 'label'"):
+        ib.estimate(table.assign(ill=table["ill"][table["label"] == 1]), "ill ~ 1", "logistic")
+
+
+def test_the_complete_rows_keep_their_known_weights(cohort):
+    whole = cohort()[["level", "x"]]
+    chances = np.where(whole["level"] > 0, 0.8, 0.2)
+    drawn = luck(600) < chances
+    table = whole.assign(x=whole["x"][drawn])
+    result = ib.estimate(table, "x ~ 1", probabilities=chances, method="complete")
+    assert slope(result, "Intercept") == pytest.approx(
+        np.average(whole["x"][drawn], weights=1 / chances[drawn])
+    )
+    assert "drawn at random" in result.methods and "raked" not in result.methods
+
+
+def test_many_centres_are_drawn_row_by_row_and_not_weighted_within(cohort, tmp_path):
+    whole = cohort(2000)[["time", "died", "x", "z", "proxy"]].assign(centre=np.arange(2000) % 50)
+    goal = ib.Effect("Surv(time, died) ~ x + z + strata(centre)", "cox")
+    study = ib.Study.create(tmp_path / "a.study", whole.assign(x=np.nan), goal=goal, config=QUICK)
+    orders = study.ask(400)
+    study.tell(orders.assign(value=whole["x"][orders["row"]].to_numpy()))
+    assert whole["centre"][orders["row"]].nunique() == 50
+    result = study.estimate()
+    assert result.method == "imputation" and "too few measured rows each" in result.methods
+    assert slope(result) == pytest.approx(slope(ib.estimate(whole, goal.formula, "cox")), abs=0.1)
+    assert ("all", "measured rows") in result.describe() and ("all", "cohort") in study.describe()
+    with pytest.raises(ib.IcebreakerError, match=r"Write C\(centre\)"):
+        study.estimate(method="design")
+
+
+@pytest.mark.parametrize("kind", ["categorical", "group"])
+def test_rows_in_no_matched_set_are_left_out(cohort, kind):
+    whole, formula = matched(cohort, 900), "ill ~ x + z + strata(pair)"
+    table = whole.assign(pair=whole["pair"][:300], x=whole["x"][:300])
+    result = ib.estimate(table, formula, "logistic", schema={"pair": kind})
+    pd.testing.assert_frame_equal(
+        result.summary(), ib.estimate(whole[:300], formula, "logistic").summary()
+    )
+    assert "the 150 strata" in result.methods and "600 rows in no stratum" in result.methods
+
+
+def test_a_cheap_column_stays_cheap_when_the_drawn_rows_gaps_are_bought(cohort, tmp_path):
+    whole = cohort(1500)[["level", "x", "z"]]
+    table, goal = whole.assign(x=np.nan, z=whole["z"][luck(1500) > 0.1]), ib.Effect("level ~ x + z")
+    study = ib.Study.create(tmp_path / "a.study", table, goal=goal, config=QUICK)
+    orders = study.ask(200)
+    study.tell(
+        orders.assign(
+            value=[whole.at[cell] for cell in zip(orders["row"], orders["column"], strict=True)]
+        )
+    )
+    result = study.estimate()
+    assert set(orders["column"]) == {"x", "z"} and "We measured x in" in result.methods
+    chances = result.weights["probability"]
+    without_ledger = ib.estimate(study.table(), goal.formula, probabilities=chances, config=QUICK)
+    assert result.summary()["se"]["z"] < 0.8 * without_ledger.summary()["se"]["z"]
+    # What the draw brought does not foretell its own row.
+    bought, cohort = orders["row"][orders["column"] == "z"], result.analysis.cohort
+    assert (cohort.plausible[0]["z"][:, bought].std(0) > 0.3).all()

@@ -48,6 +48,7 @@ def test_the_usual_pairs_give_the_effect_of_ones_and_zeros(cohort, event, other)
         ("sex", "f", "m", "I(sex == 'f')"),
         ("answer", 1, 2, "I(answer == 1)"),
         ("CNSR", 0, 1, "I(CNSR == 0)"),
+        ("OSCNSR", 0, 1, "I(OSCNSR == 0)"),
         ("is alive", "no", "yes", "I(`is alive` == 'no')"),
     ],
 )

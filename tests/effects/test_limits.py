@@ -145,3 +145,38 @@ def test_what_a_limit_leaves_open_is_refused(formula, family, cause):
     table = limited(limited(whole), 9.0, name="rare")
     with pytest.raises(ib.IcebreakerError, match=cause):
         ib.estimate(table, formula, family, schema={"twice": {"formula": "2 * x"}})
+
+
+@pytest.mark.parametrize("limits", [(3, np.inf), (5, np.inf), (0, 5)])
+@pytest.mark.parametrize("spread", [0.01, 0.5])
+def test_a_counts_limit_is_whole_numbers(limits, spread):
+    rng = np.random.default_rng(0)
+    z, frailty = rng.normal(size=5000), rng.gamma(1 / spread, spread, 5000)
+    table = pd.DataFrame({"x": rng.poisson(frailty * np.exp(1.4 + 0.3 * z)), "z": z})
+    ours, right = (estimates(t, "x ~ z", "poisson") for t in (limited(table, *limits), table))
+    np.testing.assert_allclose(ours, right, atol=0.025)
+
+
+def test_two_limits_leave_the_cohorts_quartiles_and_their_effects():
+    table = markers(20_000)
+    risk = expit(pd.qcut(table["x"], 4, labels=False) - 2.0)  # in steps, as the formula has it
+    table["ill"] = 1 * (np.random.default_rng(1).random(20_000) < risk)
+    both = pd.concat([limited(table[::2], 0.4), limited(table[1::2], 1.2)])
+    result, formula = ib.estimate(both, "ill ~ qcut(x, 4)", "logistic"), "ill ~ qcut(x, 4)"
+    groups, quartiles = result.levels("x"), table["x"].quantile([0.25, 0.5, 0.75])
+    np.testing.assert_allclose(groups["up to"][:3], quartiles, rtol=0.03)
+    np.testing.assert_allclose(groups["share"], 0.25, atol=0.01)
+    assert groups["measured"].sum() == (both["x"] != "<1.2").sum()
+    np.testing.assert_allclose(
+        result.summary()["estimate"], estimates(table, formula, "logistic"), atol=0.12
+    )
+    median = result.describe(numbers=True).loc[("x", "median")].item()
+    assert median == pytest.approx(quartiles[0.5], rel=0.03)
+
+
+@pytest.mark.parametrize(("limit", "cut"), [(500.0, "x >= 500"), (1.0, "x > 500")])
+def test_a_prevalence_of_high_results_may_be_zero(limit, cut):
+    result = ib.estimate(limited(markers(200), limit), f"I({cut}) ~ 1", "logistic")
+    np.testing.assert_allclose(
+        result.table().iloc[0], [0, *stats.binomtest(0, 200).proportion_ci()]
+    )

@@ -94,7 +94,7 @@ def test_hazards_that_cross_are_found_in_a_sample(selected):
         (lambda r: r.contrast({"w": 1}), "no coefficient 'w'; they are"),
         (lambda r: r.contrast({"x": "one"}), "needs a number"),
         (lambda r: r.test("w"), "has no term 'w'"),
-        (lambda r: r.test("x", "trend"), "straight line already"),
+        (lambda r: r.test("x", "trend"), "has one coefficient"),
         (lambda r: r.test("site", "trend"), "no order"),
         (lambda r: r.curve("site"), "has levels and no curve"),
         (lambda r: r.levels("x"), "write qcut"),
@@ -205,3 +205,48 @@ def test_a_study_gives_table_one_the_flow_and_a_report_with_them(cohort, tmp_pat
 def test_a_report_on_a_whole_table_does_not_say_that_nothing_was_fitted(cohort, tmp_path):
     study = ib.Study.create(tmp_path / "a.study", cohort(), goal=ib.Effect("level ~ x"))
     assert "This answer needed no sampler" in render(study)
+
+
+def test_a_plan_per_standard_deviation_does_not_depend_on_the_assays_own(cohort):
+    table, goal = (
+        cohort()[["ill", "z"]].assign(x=np.nan),
+        ib.Effect("ill ~ scale(x) + z", "logistic"),
+    )
+    plain = ib.plan(table, ib.Effect("ill ~ x + z", "logistic"), None, [200], ratio=1.5, sd=1)
+    for assumed in ({}, {"sd": 10}):
+        pd.testing.assert_frame_equal(
+            ib.plan(table, goal, None, [200], ratio=1.5, **assumed), plain
+        )
+
+
+def test_a_spline_is_told_across_its_quartiles_and_not_by_its_coefficients(cohort):
+    table = cohort()
+    result = ib.estimate(table, "ill ~ ns(x, 3) + z", "logistic")
+    low, high = table["x"].quantile([0.25, 0.75])
+    ratio = np.exp(result.curve("x", [high], low)["estimate"].item())
+    assert result.effects()["odds ratio"].tolist() == pytest.approx(
+        [ratio, result.table()["odds ratio"]["z"]]
+    )
+    assert f"is {ratio:.2f} (" in result.headline and "[1]" not in result.headline
+
+
+def test_subgroups_find_their_modifier_and_refuse_a_curved_effect(cohort):
+    table = cohort()
+    assert len(ib.estimate(table, "level ~ x * I(z > 0) + z").subgroups("x", "z")) == 2
+    with pytest.raises(ib.IcebreakerError, match="no single effect"):
+        ib.estimate(table, "level ~ x * site + I(x ** 2)").subgroups("x", "site")
+
+
+def test_a_validation_studys_report_and_command_give_the_labels_accuracy(cohort, tmp_path, capsys):
+    whole = cohort().assign(truth=lambda t: 1 * (t["x"] > 0), label=lambda t: 1 * (t["proxy"] > 0))
+    table = whole[["label"]].assign(truth=whole["truth"][::2], idle=np.arange(600) % 3 == 0)
+    study = ib.Study.create(
+        tmp_path / "a.study",
+        table,
+        goal=ib.Effect("truth ~ 1", "logistic"),
+        config=ib.Config(effort=0.1),
+    )
+    page = render(study)
+    assert "Accuracy of label = 1 for truth = 1" in page and "Accuracy of idle" not in page
+    main(["estimate", str(study.path), "--accuracy", "label"])
+    assert "sensitivity" in capsys.readouterr().out

@@ -4,4 +4,4 @@ def test_the_benchmark_puts_each_design_beside_ours(benchmark, capsys):
     assert set(results["cohorts"]["design"]) == designs
     ours = results["coverage"].set_index("design").loc["Effect"]
     assert 0.5 < ours["planned"] / ours["width"] < 1.1  # the quick fit learns nothing
-    assert "| geometric mean, without Cox |" in capsys.readouterr().out
+    assert "| geometric mean |" in capsys.readouterr().out

@@ -60,3 +60,15 @@ def test_a_column_that_is_not_for_sale_is_never_ordered_until_it_gets_a_price(tm
     assert study.prices()["cost"].tolist() == [0, 1.5, "not for sale"]
     study.change(prices={"w": 2})
     assert study.order([5], "w")["price"].tolist() == [2]
+
+
+def test_a_matched_set_shares_a_plate_with_its_case_in_any_place(tmp_path):
+    table = pd.DataFrame(
+        {"ill": 1 * (np.arange(800) % 4 == 0), "set": np.arange(800) // 4, "x": np.nan}
+    )
+    prices = pd.DataFrame({"column": ["ill", "set", "x"], "cost": 1, "batch_size": [1, 1, 32]})
+    goal = ib.Effect("ill ~ x + strata(set)", "logistic")
+    study = ib.Study.create(tmp_path / "a.study", table, prices=prices, goal=goal)
+    sheet = study.lab_sheet(study.ask(128)).join(table, on="row")
+    assert len(sheet) == 128 and (sheet.groupby("set")["plate"].nunique() == 1).all()
+    assert set(sheet.index[sheet["ill"] == 1] % 4) == {0, 1, 2, 3}

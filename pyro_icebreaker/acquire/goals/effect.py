@@ -18,7 +18,7 @@ from pyro_icebreaker.effects.cohort import Cohort
 from pyro_icebreaker.effects.design import checked_method, design_of
 from pyro_icebreaker.effects.formulas.formula import INTERCEPT, Formula
 from pyro_icebreaker.effects.planning import precision
-from pyro_icebreaker.effects.planning.assumptions import NEEDED, Assumptions
+from pyro_icebreaker.effects.planning.assumptions import NEEDED, Assumptions, in_its_units
 from pyro_icebreaker.effects.regressions import regression_of
 from pyro_icebreaker.effects.results import details
 from pyro_icebreaker.effects.results.result import Estimate
@@ -96,7 +96,12 @@ class Effect(Goal):
     def cohort(self, situation: Situation) -> Cohort:
         """The situation's rows, seen through the formula."""
         seen = situation.with_groups, situation.schema, self._parsed, situation.config
-        return Cohort(*seen, not_for_sale=situation.prices.not_for_sale, is_sampled=True)
+        return Cohort(
+            *seen,
+            not_for_sale=situation.prices.not_for_sale,
+            is_sampled=True,
+            bought=situation.bought,
+        )
 
     def estimate(self, situation: Situation) -> Estimate:
         """The full result. Unlike :meth:`answer`, it raises if there is none."""
@@ -107,7 +112,12 @@ class Effect(Goal):
             result = self.estimate(situation)
         except IcebreakerError as error:
             return Answer(f"There is no estimate yet. {error}", pd.DataFrame())
-        first = result.headline, details.coefficients(result), result.width, result.methods
+        first = (
+            result.headline,
+            details.with_event(result, result.effects()),
+            result.width,
+            result.methods,
+        )
         return Answer(
             *first, details.tables(result), details.curves(result), result.analysis.warnings
         )
@@ -127,8 +137,8 @@ class Effect(Goal):
         and the power of a random sample and, for a yes/no outcome or a Cox model, of a case-control
         sample.
         """
-        assumed, amounts = Assumptions.of(assumptions), checked_budgets(budgets)
-        cohort = self.cohort(situation)
+        amounts, cohort = checked_budgets(budgets), self.cohort(situation)
+        assumed = Assumptions.of(in_its_units(assumptions, cohort))
         if assumed.describe_the_column:
             cohort = cohort.subset(cohort.applicable)
             prices = self._prices(situation, cohort)

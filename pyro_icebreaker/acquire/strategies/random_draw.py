@@ -57,6 +57,7 @@ class RandomDraw(Strategy):
 
         offered = cohort.applicable & (True if situation.invited is None else situation.invited)
         wave = {"probability": chances * offered, "drawn": drawn, "open": is_open}
+        wave |= {"set": cohort.strata} if cohort.is_matched else {}
         orders = basket.to_frame()
         orders.attrs["wave"] = pd.DataFrame({"row": cohort.table.index, **wave})
         return orders

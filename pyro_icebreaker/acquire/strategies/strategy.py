@@ -48,6 +48,7 @@ class Situation:
         invited: Boolean [row]: the rows that this round is held to, measured or not. None is all.
         groups: The table's group columns, if it has any. `schema` then describes them too.
         num_withdrawn: How many rows have left the study, and so the table.
+        bought: Boolean [row, column]: the measured cells that came after the table, if it is known.
     """
 
     table: pd.DataFrame
@@ -68,6 +69,7 @@ class Situation:
     invited: np.ndarray | None = None
     groups: pd.DataFrame | None = None
     num_withdrawn: int = 0
+    bought: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         if self.goal is None:

@@ -18,9 +18,7 @@ _ABSENCES = re.compile(
 )
 _NEVER_THE_EVENT = re.compile(r"censored|controls?|none|no event")
 # In some files a 1 in such a column means censored, and in others the event.
-_CENSORING = re.compile(
-    r"(?<![a-z])(cnsr|cens|censor|censored|censoring|alive|living|survived)(?![a-z])"
-)
+_CENSORING = re.compile(r"cnsr|censor|alive|living|survived|(?<![a-z])cens(?![a-z])")
 
 
 def event_among(labels: list[Any], outcome: Variable, family: str, else_the_higher: bool) -> Any:
@@ -73,6 +71,5 @@ def _refuse(cause: str, labels: list[Any], outcome: Variable) -> NoReturn:
     text = text if outcome.expression.is_column else f"({text})"
     spellings = " or ".join(f"I({text} == {shown(label)})" for label in labels[-2:])
     raise IcebreakerError(
-        f"The outcome {outcome.name} {cause}. Say which is the event: write {spellings} in its "
-        "place."
+        f"{outcome.name} {cause}. Say which is the event: write {spellings} in its place."
     )

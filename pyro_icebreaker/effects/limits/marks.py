@@ -45,6 +45,26 @@ class Limits:
         high = self.above[self.above > self.highest].min(initial=np.inf)
         return np.clip(drawn, low, high)
 
+    def beyond(self, values: np.ndarray) -> np.ndarray:
+        """[probe, row]: the values, with each limit far out. The first probe stops short of 0,
+        where a logarithm ends."""
+        far = np.full(len(values), 1e3 * (np.nanmax(values) - np.nanmin(values)) + 1e3)
+        return values + self.sides(values) * np.array([0.999 * np.abs(values), far])
+
+    def ordered(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """`weights` [row] under which the values sort rightly, as in Kaplan and Meier's estimate.
+
+        Where "<2" stands beside results of 1 and "<0.5", its weight passes on to those.
+        """
+        weights = weights.astype(float)
+        for side, marks in ((-1, self.below[::-1]), (1, self.above)):
+            for mark in marks:
+                at, further = values == mark, side * (values - mark) > 0
+                if weights[further].any():
+                    weights[further] *= 1 + weights[at].sum() / weights[further].sum()
+                    weights[at] = 0
+        return weights
+
     def text(self, value: float) -> str:
         """Such as "<0.5" for a marked value, and "1.23" for another."""
         side = int(self.sides(np.asarray(value)))

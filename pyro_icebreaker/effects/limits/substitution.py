@@ -14,13 +14,14 @@ import numpy as np
 from pyro_icebreaker.effects.checks import check_rank
 from pyro_icebreaker.effects.cohort import Cohort
 from pyro_icebreaker.effects.formulas.coding import Values
+from pyro_icebreaker.effects.limits.choice import fitted_tail
+from pyro_icebreaker.effects.limits.counts import CountTail
 from pyro_icebreaker.effects.limits.tail import NODES, Tail
 from pyro_icebreaker.effects.regressions.base import Regression
 from pyro_icebreaker.effects.rows import Rows
 from pyro_icebreaker.errors import IcebreakerError
 
 _CHANCES = np.full(NODES, 1 / NODES)
-_NUDGE = 0.02  # wide enough to show a cut point that lies between two nodes
 
 
 @dataclass(frozen=True)
@@ -49,16 +50,16 @@ class Substitution:
     def __init__(self, cohort: Cohort, values: Values, weights: np.ndarray) -> None:
         self._coding, self._limits, self._weights = cohort.coding, cohort.limits, weights
         self._values, self._units = values, dict[str, tuple[np.ndarray, np.ndarray]]()
-        self.tails: dict[str, Tail] = {}
+        self.tails: dict[str, Tail | CountTail] = {}
         formula, strata = cohort.formula, np.unique(cohort.coding.rows(values).stratum)
-        self._strata = strata[:0] if cohort.is_matched else strata[1:]
+        self._strata = strata[:0] if cohort.has_small_strata else strata[1:]
         for name in filter(self._matters, cohort.limits):
             sides = cohort.limits[name].sides(values[name])
             if name in formula.outcome_columns:
                 _check_outcome(cohort, name, cohort.coding.rows(values)[sides == 0])
             raw = self._raw_features(name, values)
             self._units[name] = raw.mean(0), np.where(np.ptp(raw, axis=0) > 0, raw.std(0), np.inf)
-            self.tails[name] = Tail(
+            self.tails[name] = fitted_tail(
                 cohort.schema[name],
                 formula,
                 values[name],
@@ -101,21 +102,16 @@ class Substitution:
         grid, weights = self.grid(self._values), self._weights
         own = plain(grid.expected(model))
         total = own.copy()
+
+        def change(name: str, step: np.ndarray) -> np.ndarray:
+            up, down = (self.grid(self._values, {name: s}).expected(model) for s in (step, -step))
+            return (plain(up) - plain(down)) / (2 * step.sum())
+
         for name, tail in self.tails.items():
-            steps = _NUDGE * np.diag([1, tail.parameters[-2], 1])
-            by_mean, by_precision, by_power = (
-                np.subtract(
-                    *(
-                        plain(self.grid(self._values, {name: s}).expected(model))
-                        for s in (step, -step)
-                    )
-                )
-                / (2 * step.sum())
-                for step in steps
-            )
+            by_mean, *by_others = (change(name, step) for step in tail.nudges)
             by_slopes = (self._features(name, self._values).T * weights) @ by_mean
             total += tail.influence @ np.vstack(
-                [by_slopes, weights @ by_precision, weights @ by_power]
+                [by_slopes, *(weights @ each for each in by_others)]
             )
         feedback = []
         for step in np.diag(1e-5 / np.sqrt(np.mean(model.rows.x**2, axis=0))):
@@ -125,10 +121,8 @@ class Substitution:
 
     def _matters(self, name: str) -> bool:
         values = self._values
-        column, sides = values[name], self._limits[name].sides(values[name])
-        # The first stops short of 0, where a logarithm ends.
-        steps = np.array([0.999 * np.abs(column), np.full(len(column), 1e3 * np.ptp(column) + 1)])
-        here, far = (self._coding.rows({**values, name: column + sides * s}) for s in (0, steps))
+        probes = self._limits[name].beyond(values[name])
+        here, far = self._coding.rows(values), self._coding.rows({**values, name: probes})
         moved = (here.x != far.x).any(-1) | (here.y != far.y) | (here.offset != far.offset)
         return bool((moved & far.finite).any())
 

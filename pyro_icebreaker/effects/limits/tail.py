@@ -14,16 +14,14 @@ from scipy.optimize import minimize
 from scipy.special import exprel, log_ndtr, ndtri_exp
 
 from pyro_icebreaker.effects.formulas.formula import Formula
-from pyro_icebreaker.errors import IcebreakerError
-from pyro_icebreaker.tables.cells import shown
 from pyro_icebreaker.tables.schema import Column
 
 NODES = 16
-_FEWEST_EXACT = 10
+NUDGE = 0.02  # wide enough to show a cut point that lies between two nodes
 # The power leaves the formula's own once the data put it two standard errors away.
 _DOUBT = 2.0**2
 # Normal priors, as precisions in rows. They keep a fit finite, and otherwise move nothing.
-_SLOPE_PRIOR, _POWER_PRIOR = 1e-3, 0.25
+SLOPE_PRIOR, _POWER_PRIOR = 1e-3, 0.25
 _STEP = 1e-3  # of the power, for derivatives
 
 
@@ -84,13 +82,6 @@ class Tail:
         features: np.ndarray,
         weights: np.ndarray,
     ) -> None:
-        exact = values[sides == 0]
-        if len(exact) < _FEWEST_EXACT or np.ptp(exact) == 0:
-            raise IcebreakerError(
-                f"Only {len(exact)} results of {shown(column.name)} lie within its limits, which "
-                f"is too few to say where the others lie; it takes {_FEWEST_EXACT} that differ. "
-                f"Measure more rows, or compare it with its limit, as in I({column.name} < ...)."
-            )
         self.shape = shape = Shape.of(column, formula, values)
         self._logs, self._sides, self._features = shape.logs(values), sides, features
         self._weights = weights / weights.mean()
@@ -117,7 +108,18 @@ class Tail:
     def power(self) -> float:
         return float(self.parameters[-1])
 
-    def normal_scale(self, values: np.ndarray) -> np.ndarray:
+    @property
+    def nudges(self) -> np.ndarray:
+        """Small steps for `nodes`, a row for each of its three."""
+        return NUDGE * np.diag([1, self.parameters[-2], 1])
+
+    @property
+    def description(self) -> str:
+        stated = {0.0: "the logarithm", 1.0: "the values"}
+        scale = stated.get(self.power, f"a Box-Cox power ({self.power:.2f})")
+        return f"a censored normal regression of {scale}"
+
+    def normal_scale(self, values: np.ndarray, sides: np.ndarray) -> np.ndarray:
         """The values on the scale on which they are normal."""
         return _box_cox(self.shape.logs(values), self.power)
 
@@ -164,7 +166,7 @@ class Tail:
 
     @property
     def _priors(self) -> np.ndarray:
-        return np.append(np.full(self._features.shape[1], _SLOPE_PRIOR), [0, _POWER_PRIOR])
+        return np.append(np.full(self._features.shape[1], SLOPE_PRIOR), [0, _POWER_PRIOR])
 
     @property
     def _prior_means(self) -> np.ndarray:

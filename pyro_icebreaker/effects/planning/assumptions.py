@@ -107,6 +107,22 @@ class Assumptions:
         return stated
 
 
+def in_its_units(given: Mapping[str, Any], cohort: Cohort) -> Mapping[str, Any]:
+    """Within ``scale``, the costly variable has a mean of 0 and an sd of 1, whatever its own."""
+    formula, costly = cohort.formula, set(cohort.costly)
+    readers = [
+        v
+        for v in (formula.outcome, *formula.variables.values())
+        if costly & {*v.expression.columns}
+    ]
+    if not any(variable.function == "scale" for variable in readers):
+        return given
+    if "prevalence" in given:
+        raise IcebreakerError("A yes/no column is planned by its prevalence, without scale().")
+    is_described = "sd" in given or not cohort.measured.any()
+    return {**given, "sd": 1.0, "mean": 0.0} if is_described else given
+
+
 def _accuracy(given: dict[str, Any]) -> dict[str, float]:
     """Takes a test's measures out of the `given` assumptions, with any prevalence."""
     if not set(given) & set(MEASURES):

@@ -150,6 +150,8 @@ def forecast(
     chances = np.maximum(cohort.settled.mean() if known is None else known, 1e-9)
     chances = np.broadcast_to(chances, len(cohort))
     spread, removable = np.ones((len(cohort), focus.sum())), fitted.removable_variance[focus]
+    if raking is None and analysis.num_tables == 1:  # the complete rows alone
+        removable = today * np.mean(~cohort.used)
     if raking is not None:
         spread = raking.spread[:, focus]
         # One far draw would let its row seem to hold all the variance, to be had for one assay.

@@ -85,7 +85,9 @@ class Regression(ABC):
     def log_likelihood(self, rows: Rows) -> np.ndarray:
         """[..., row], up to what does not depend on `rows.x`."""
 
-    def log_likelihood_in_place(self, rows: Rows, at: np.ndarray) -> np.ndarray:
+    def log_likelihood_in_place(
+        self, rows: Rows, at: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         """The same, were `rows` to replace those of the fit's own that the Boolean `at` marks."""
         return self.log_likelihood(rows)
 

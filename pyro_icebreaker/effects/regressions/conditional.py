@@ -49,7 +49,9 @@ class Conditional(Regression):
         of_count = np.log(strata.chance_of_count) / np.bincount(strata.codes)
         return (own - of_count[strata.codes]).reshape(rows.y.shape)
 
-    def log_likelihood_in_place(self, rows: Rows, at: np.ndarray) -> np.ndarray:
+    def log_likelihood_in_place(
+        self, rows: Rows, at: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         """Given the rest of its stratum, a row's odds of being a case go with exp(predictor)."""
         chances = np.clip(self._own.chances[at], 1e-12, 1 - 1e-12)
         log_odds = logit(chances) + self.predictor(rows) - self.predictor(self.rows)[at]

@@ -63,6 +63,13 @@ class Cox(Regression):
     def log_likelihood(self, rows: Rows) -> np.ndarray:
         return rows.y * self.predictor(rows) - self.curvatures(rows)
 
+    def log_likelihood_in_place(
+        self, rows: Rows, at: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """With the baseline hazard drawn too. Its mean would follow a small stratum's own rows."""
+        factors = rng.gamma(self._ties) / self._ties
+        return rows.y * self.predictor(rows) - self.curvatures(rows, factors)
+
     def scores(self, rows: Rows, factors: np.ndarray | float = 1.0) -> np.ndarray:
         """U = event (x - mean_x(t)) - exp(x b) * sum of (x - mean_x(s)) dH(s) while at risk."""
         x, exposure = rows.x - self._centre, self._exposure(rows, factors)

@@ -1,6 +1,6 @@
 """Sums of coefficients, and tests of them: by level, along a curve, and in subgroups."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -85,7 +85,7 @@ class Contrasts:
             contrast[0, matches.index(True)] += factor
         return intervals(self._fitted, contrast).drop(columns="p").iloc[0].rename(None)
 
-    def test(self, names: str | Iterable[str], kind: str) -> pd.Series:
+    def test(self, names: str | Sequence[str], kind: str) -> pd.Series:
         if kind not in TESTS:
             raise IcebreakerError(f"There is no test {shown(kind)}; they are {listed(TESTS)}.")
         if kind == "joint":
@@ -110,7 +110,10 @@ class Contrasts:
         if any(type(self._coding.bases[v.name]) is Levels for v in variables):
             raise IcebreakerError(f"{name} has levels and no curve; use levels({name!r}).")
         numbers = self._values[name] if is_column else self._numbers(variables[0])
-        low, middle, high = quantiles(numbers, self._weights, [_CURVE_TAIL, 0.5, 1 - _CURVE_TAIL])
+        weights = self._ordered([name] if is_column else variables[0].expression.columns)
+        low, middle, high = quantiles(
+            numbers[weights > 0], weights[weights > 0], [_CURVE_TAIL, 0.5, 1 - _CURVE_TAIL]
+        )
         if reference is None:
             are_groups = all(variable.function == "qcut" for variable in variables)
             reference = numbers.min() if are_groups else middle
@@ -130,6 +133,14 @@ class Contrasts:
         found = intervals(self._fitted, x[:-1] - x[-1])[["estimate", "low", "high"]]
         return pd.concat([pd.Series(points[:-1], name="value"), found], axis="columns")
 
+    def across_quartiles(self, name: str) -> pd.DataFrame:
+        """One line: a variable's effect from its lower quartile to its upper."""
+        variable = self._cohort.formula.variables[name]
+        weights = self._ordered(variable.expression.columns)
+        ends = quantiles(self._numbers(variable)[weights > 0], weights[weights > 0], [0.25, 0.75])
+        x = self._matrix({name: self._coding.bases[name].columns(ends)}, 2)
+        return intervals(self._fitted, x[1:] - x[0])
+
     def levels(self, name: str) -> pd.DataFrame:
         variable = self._cohort.formula.named_variable(name)
         basis = self._coding.bases[variable.name]
@@ -137,14 +148,23 @@ class Contrasts:
             raise IcebreakerError(
                 f"{variable.name} has no levels. For groups, write qcut({name}, 4) or C({name})."
             )
+        limits = {
+            n: each for n, each in self._cohort.limits.items() if n in variable.expression.columns
+        }
         lines = pd.DataFrame(index=pd.Index(basis.labels, name=variable.name))
         if isinstance(basis, Quantiles):
             lines["above"], lines["up to"] = [np.nan, *basis.cuts], [*basis.cuts, np.nan]
-            lines["median"] = basis.numbers
+            is_limit = [each.sides(basis.numbers) != 0 for each in limits.values()]
+            lines["median"] = np.where(np.any(is_limit, axis=0), np.nan, basis.numbers)
         members = self._coding.block(variable.name, self._values)
-        lines["share"] = np.average(members, axis=0, weights=self._weights)
+        lines["share"] = np.average(
+            members, axis=0, weights=self._ordered(variable.expression.columns)
+        )
         known = self._cohort.values_at(self._cohort.used)
         members = np.nan_to_num(self._coding.block(variable.name, known))
+        for column, each in limits.items():  # A limit that spans a cut point is in no sure group.
+            far = self._coding.block(variable.name, known | {column: each.beyond(known[column])})
+            members = members * np.nan_to_num(far, nan=1).min(0)
         lines["measured"] = members.sum(0).astype(int)
         if self._coding.event is not None:
             lines["events"] = (np.nan_to_num(self._coding.outcome(known)) @ members).astype(int)
@@ -152,13 +172,7 @@ class Contrasts:
         return lines.join(intervals(self._fitted, x - x[0]).set_index(lines.index))
 
     def subgroups(self, name: str, by: str) -> pd.DataFrame:
-        formula = self._cohort.formula
-        variable, modifier = formula.named_variable(name), formula.named_variable(by)
-        if not any({variable.name, modifier.name} <= set(term) for term in formula.terms.values()):
-            raise IcebreakerError(
-                f"The formula gives {variable.name} one effect for all. For subgroups, write "
-                f"{variable.name} * {modifier.name}."
-            )
+        variable, modifier = self._interacting(name, by)
         groups, blocks = self._subgroups(modifier)
         names, steps = self._steps(variable)
         contrasts = []  # [subgroup, effect, coefficient]
@@ -171,9 +185,9 @@ class Contrasts:
         lines["p for interaction"] = wald_test(self._fitted, _independent(differences))["p"]
         return lines.droplevel("term") if len(names) == 1 else lines
 
-    def _terms_of(self, names: str | Iterable[str]) -> list[str]:
+    def _terms_of(self, names: Any) -> list[str]:
         formula, found = self._cohort.formula, []
-        for name in [names] if isinstance(names, str) else list(names):
+        for name in names if isinstance(names, list | tuple) else [names]:
             holding = [term for term in formula.terms if name in formula.term_columns([term])]
             found += holding or formula.named_terms([name])
         if not found:
@@ -186,8 +200,8 @@ class Contrasts:
         column = self._cohort.schema[expression.columns[0]]
         if not isinstance(basis, Levels | Spline):
             raise IcebreakerError(
-                f"{variable.name} is a straight line already. A trend is tested along levels, a "
-                "qcut or a spline."
+                f"{variable.name} has one coefficient. A trend is tested along levels, a qcut or a "
+                "spline; to test a square, name its term."
             )
         if (
             expression.is_column
@@ -198,6 +212,30 @@ class Contrasts:
         points = basis.numbers if isinstance(basis, Levels) else basis.knots
         x = self._matrix({variable.name: basis.columns(points)}, len(points))
         return points[1:] - points[0], x[1:] - x[0]
+
+    def _interacting(self, name: str, by: str) -> tuple[Variable, Variable]:
+        formula = self._cohort.formula
+        variable = formula.named_variable(name)
+        sharing = [
+            v
+            for v in formula.variables.values()
+            if set(v.expression.columns) & set(variable.expression.columns)
+        ]
+        if len(sharing) > 1:
+            raise IcebreakerError(
+                f"{name} is in {listed(v.name for v in sharing)}, so it has no single effect to "
+                "give by subgroup. Use contrast."
+            )
+        names = {n for term in formula.terms.values() if variable.name in term for n in term}
+        partners = {n: formula.variables[n] for n in names - {variable.name}}
+        found = [v for v in partners.values() if by in v.expression.columns]
+        modifier = found[0] if len(found) == 1 else formula.named_variable(by)
+        if modifier.name not in partners:
+            raise IcebreakerError(
+                f"In this formula, the effect of {variable.name} does not depend on "
+                f"{modifier.name}. For subgroups, write {variable.name} * {modifier.name}."
+            )
+        return variable, modifier
 
     def _subgroups(self, modifier: Variable) -> tuple[list[Any], np.ndarray]:
         """Their names, and the modifier's block in each, [subgroup, column]."""
@@ -221,6 +259,12 @@ class Contrasts:
             names = [f"{variable.name}[T.{label}]" for label in basis.labels[1:]]
             return names, np.eye(len(basis.labels))
         return [variable.name], np.array([[0.0], [1.0]])
+
+    def _ordered(self, columns: Iterable[str]) -> np.ndarray:
+        weights, limits = self._weights, self._cohort.limits
+        for name in filter(limits.__contains__, columns):
+            weights = limits[name].ordered(self._values[name], weights)
+        return weights
 
     def _numbers(self, variable: Variable) -> np.ndarray:
         return self._coding.evaluate(variable.expression, self._values)

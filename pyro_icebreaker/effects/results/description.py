@@ -16,7 +16,7 @@ from pyro_icebreaker.tables.cells import Names, plain
 from pyro_icebreaker.tables.rules import Rules
 from pyro_icebreaker.tables.schema import Schema
 
-COHORT, SAMPLE = "cohort", "weighted sample"
+COHORT, SAMPLE, MEASURED = "cohort", "weighted sample", "measured rows"
 _MOST_GROUPS = 20
 
 
@@ -48,10 +48,13 @@ class Description:
         parts = cohort.schema, columns, cohort.all_limits
         if design.is_sample_alone:
             return cls(*parts, {SAMPLE: cohort.table_weights})
-        if design.chances is None or cohort.weights is None:
-            return cls(*parts, {COHORT: cohort.table_weights})
         costly = tuple(name for name in columns if name not in (*cohort.cheap, *design.records))
-        return cls(*parts, {COHORT: cohort.table_weights, SAMPLE: cohort.weights}, costly)
+        whole = {COHORT: cohort.table_weights}
+        if cohort.weights is not None and (design.chances is not None or design.waves is not None):
+            return cls(*parts, whole | {SAMPLE: cohort.weights}, costly)
+        if cohort.settled.all():
+            return cls(*parts, whole)
+        return cls(*parts, whole | {MEASURED: 1.0 * cohort.measured}, tuple(cohort.costly))
 
     def table(self, by: Any, columns: Iterable[Any] | None, numbers: bool) -> pd.DataFrame:
         known = Names(self.columns, "column")
@@ -127,7 +130,8 @@ class Description:
     ) -> Iterator[tuple[str, Any]]:
         """A column with limits has no mean, and a quantile beyond a limit has no number."""
         limits, (mean, sd) = self.limits.get(name), mean_and_sd(values, weights)
-        middle = quantiles(values, weights, [0.5, 0.25, 0.75])
+        ordered = limits.ordered(values, weights) if limits else weights
+        middle = quantiles(values[ordered > 0], ordered[ordered > 0], [0.5, 0.25, 0.75])
         sides = limits.sides(middle) if limits else np.zeros(3)
         if numbers:
             yield from zip(("mean", "sd"), (np.nan,) * 2 if limits else (mean, sd), strict=True)
@@ -157,9 +161,13 @@ def _share(label: str, rows: np.ndarray, weights: np.ndarray, numbers: bool) -> 
 
 
 def flat(table: pd.DataFrame) -> pd.DataFrame:
-    """Table 1 with one line of headings, for a file or a page."""
+    """Table 1 with one line of headings, for a file or a page.
+
+    A spreadsheet would take a cell that starts with a hyphen for a formula, so it gets a minus.
+    """
     headings = [f"{group}: {source}" for group, source in table.columns.tolist()]
-    return table.set_axis(headings, axis="columns").reset_index()
+    cells = table.replace(r"(?<!e)-(?=\d)", "\N{MINUS SIGN}", regex=True)
+    return cells.set_axis(headings, axis="columns").reset_index()
 
 
 def flow(design: Design) -> pd.DataFrame:

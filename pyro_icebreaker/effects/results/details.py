@@ -10,11 +10,12 @@ from pyro_icebreaker.effects.results.result import Estimate
 from pyro_icebreaker.errors import IcebreakerError
 
 _MOST_COLUMNS = 30
+_LEAST_YOUDEN = 0.3  # sensitivity + specificity - 1
 
 
-def coefficients(result: Estimate) -> pd.DataFrame:
+def with_event(result: Estimate, table: pd.DataFrame) -> pd.DataFrame:
     """A file has no place for the event but a column."""
-    table = result.table().reset_index().rename_axis(columns=None)
+    table = table.reset_index().rename_axis(columns=None)
     return table if result.event is None else table.assign(event=result.event)
 
 
@@ -26,6 +27,7 @@ def tables(result: Estimate) -> dict[str, pd.DataFrame]:
                 found[f"Groups of {name}"] = result.levels(name).rename_axis("group").reset_index()
         if len(tests := _tests(result)):
             found["Tests"] = tests
+    found |= _accuracies(result)
     if result.family == "cox":
         found["Are the hazards proportional?"] = result.proportional_hazards().reset_index()
     return found | {"Table 1": _table_one(result), "Flow of participants": result.flow()}
@@ -39,6 +41,17 @@ def curves(result: Estimate) -> dict[str, pd.DataFrame]:
             along = columns[0] if len(columns) == 1 else name
             with suppress(IcebreakerError):  # the column is in the formula as levels, too
                 found[f"Dose and response: {along}"] = result.dose_response(along)
+    return found
+
+
+def _accuracies(result: Estimate) -> dict[str, pd.DataFrame]:
+    """Of the helpers that are a fair test of a costly yes/no column."""
+    cohort, found = result.analysis.cohort, {}
+    for name in cohort.helpers[:_MOST_COLUMNS] if len(cohort.costly) == 1 else ():
+        with suppress(IcebreakerError):  # one of the two is not yes/no
+            table = result.accuracy(str(name))
+            if table["estimate"][["sensitivity", "specificity"]].sum() > 1 + _LEAST_YOUDEN:
+                found[f"Accuracy of {table.columns.name}"] = table.reset_index()
     return found
 
 

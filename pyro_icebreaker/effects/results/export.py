@@ -15,8 +15,8 @@ def weights_frame(analysis: Analysis) -> pd.DataFrame:
     cohort, raking = analysis.cohort, analysis.raking
     if cohort.weights is None:
         raise IcebreakerError(
-            "This estimate has no weights: its gaps were imputed, as no rows were drawn at "
-            "random for it. Ask for a round with an Effect as the goal."
+            "This estimate has no weights, as its method is imputation. The method 'design' has "
+            "them, once rows were drawn at random with an Effect as the goal."
         )
     frame = pd.DataFrame({"sampled": cohort.weights > 0}, cohort.table.index)
     frame["probability"] = 1 / np.where(cohort.weights > 0, cohort.weights, np.nan)

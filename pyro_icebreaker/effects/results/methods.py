@@ -1,7 +1,6 @@
 """The paragraph for a paper. Every sentence is read off the analysis that ran."""
 
 from collections.abc import Iterator
-from statistics import fmean
 
 import numpy as np
 
@@ -48,13 +47,9 @@ def on_limits(analysis: Analysis) -> Iterator[str]:
         if name not in tails:
             yield f"{opening} The model does not depend on where beyond it they lie."
             continue
-        power = fmean(each.limits.tails[name].power for each in analysis.solutions)
-        scale = {0.0: "its logarithm", 1.0: "its values"}.get(
-            power, f"its Box-Cox power {power:.2f}"
-        )
         yield (
-            f"{opening} They entered as their expectations within those intervals, from a censored "
-            f"normal regression of {scale} on the other terms. This assumes that the distribution "
+            f"{opening} They entered as their expectations within those intervals, from "
+            f"{tails[name].description} on the other terms. This assumes that the distribution "
             "continues beyond the limit as it is seen within; the standard errors allow for "
             "estimating it."
         )
@@ -82,9 +77,7 @@ def _regression(analysis: Analysis) -> Iterator[str]:
         entry = f", with delayed entry at {formula.entry.text.strip('`')}" if formula.entry else ""
         yield f"The time scale was {formula.time.text}{entry}. Ties were handled by Efron's method."
     if formula.strata:
-        strata = (
-            f"the {cohort.strata.max() + 1:,} strata of {joined(p.text for p in formula.strata)}"
-        )
+        strata = f"the {cohort.num_strata:,} strata of {joined(p.text for p in formula.strata)}"
         own = "intercept" if has_intercepts else "baseline hazard"
         is_conditioned = formula.family == "logistic" and not has_intercepts
         yield (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 
 from pyro_icebreaker.effects import accuracy, shares
 from pyro_icebreaker.effects.analysis import Analysis
+from pyro_icebreaker.effects.formulas.bases import Spline
 from pyro_icebreaker.effects.formulas.formula import INTERCEPT
 from pyro_icebreaker.effects.regressions import regression_of
 from pyro_icebreaker.effects.regressions.base import Regression
@@ -101,6 +102,10 @@ class Estimate:
         figures = self.summary().drop(columns="se").apply(self._family.inverse_link)
         return self._naming_the_event(figures.rename(columns={"estimate": self._family.mean}))
 
+    def effects(self) -> pd.DataFrame:
+        """:meth:`table` as it is plotted, with one line for a spline: across the middle half."""
+        return self._naming_the_event(self._without_splines(self.table()))
+
     def contrast(self, factors: Mapping[str, float]) -> pd.Series:
         """A sum of coefficients, each times its factor, such as ``{"x": 1, "x:sex[T.m]": 1}``.
 
@@ -108,7 +113,7 @@ class Estimate:
         """
         return Contrasts(self.analysis).stated(factors)
 
-    def test(self, name: str | Iterable[str], kind: str = "joint") -> pd.Series:
+    def test(self, name: str | Sequence[str], kind: str = "joint") -> pd.Series:
         """A Wald test: the chi-square `statistic`, its `df`, and `p`.
 
         Args:
@@ -208,19 +213,20 @@ class Estimate:
         """The chief terms in a sentence or two."""
         table = self.table()
         what, shown = table.columns[0], [term for term in self.terms if term in table.index]
+        table = self._without_splines(table.loc[shown or table.index])
         parts = [
             f"{figure(value)} (95% interval {figure(low)} to {figure(high)})"
             + ("" if term == INTERCEPT else f" for {term}")
-            for term, (value, low, high, *_) in table.loc[shown or table.index][:4].iterrows()
+            for term, (value, low, high, *_) in table[:4].iterrows()
         ]
         link = "on" if what == "coefficient" else "of"
         return f"The {what} {link} {self._about} is {'; '.join(parts)}. {self._worth}".strip()
 
     def plot(self, figure: Figure | None = None) -> Figure:
-        """A forest plot of :meth:`table`, in a new figure or in an empty one of yours."""
+        """A forest plot of :meth:`effects`, in a new figure or in an empty one of yours."""
         from pyro_icebreaker.effects.results.plots import plot_forest
 
-        return plot_forest(self.table().reset_index(), self.terms, figure, self.event)
+        return plot_forest(self.effects().reset_index(), self.terms, figure, self.event)
 
     def plot_curve(
         self, name: str, figure: Figure | None = None, *, reference: float | None = None
@@ -267,6 +273,19 @@ class Estimate:
             frame[["low", "high"]] = shares.link_interval(self.family, analysis.fitted, is_simple)
             frame["se"] = frame["se"].where(np.isfinite(frame["estimate"]))
         return frame
+
+    def _without_splines(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Their coefficients mean nothing alone, so each gives way to its curve's quartiles."""
+        coding, lines = self.analysis.cohort.coding, {}
+        for term, line in table.iterrows():
+            factors = coding.factors[coding.names.index(term)]
+            splines = [name for name in factors if isinstance(coding.bases[name], Spline)]
+            if not splines:
+                lines[term] = line
+            for name in splines:
+                across = self._as_ratios(Contrasts(self.analysis).across_quartiles(name))
+                lines[f"{name}, upper against lower quartile"] = across.iloc[0]
+        return pd.DataFrame.from_dict(lines, "index").rename_axis("term")
 
     def _as_ratios(self, frame: pd.DataFrame) -> pd.DataFrame:
         frame, ratio = frame.drop(columns="se", errors="ignore"), self._family.ratio
