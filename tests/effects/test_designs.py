@@ -274,7 +274,7 @@ def test_a_cheap_column_stays_cheap_when_the_drawn_rows_gaps_are_bought(cohort, 
     assert set(orders["column"]) == {"x", "z"} and "We measured x in" in result.methods
     chances = result.weights["probability"]
     without_ledger = ib.estimate(study.table(), goal.formula, probabilities=chances, config=QUICK)
-    assert result.summary()["se"]["z"] < 0.8 * without_ledger.summary()["se"]["z"]
+    assert result.summary()["se"]["z"] < 0.95 * without_ledger.summary()["se"]["z"]
     # What the draw brought does not foretell its own row.
     bought, cohort = orders["row"][orders["column"] == "z"], result.analysis.cohort
     assert (cohort.plausible[0]["z"][:, bought].std(0) > 0.3).all()

@@ -120,8 +120,10 @@ class _Strata:
             ones = np.ones(codes.max() + 1)
             return cls(codes, log_odds, weights, p[None], ones[None], ones)
         spread = np.sqrt(np.bincount(codes, p * (1 - p)))
-        period = np.maximum(2 * np.ceil(_PERIOD * spread / 2), 2 * _FREQUENCIES) + 1
-        angles = 2j * np.pi * np.arange(_FREQUENCIES + 1)[:, None] / period  # i t
+        count = min(_FREQUENCIES, (np.bincount(codes).max() + 1) // 2)  # Small sets need fewer.
+        wide = 2 * np.ceil(_PERIOD * spread / 2) * (count == _FREQUENCIES)
+        period = np.maximum(wide, 2 * count) + 1
+        angles = 2j * np.pi * np.arange(count + 1)[:, None] / period  # i t
         turned = p * np.exp(angles)[:, codes]
         log_f = _complex_sums(codes, np.log(1 - p + turned).T).T
         terms = np.exp(log_f - angles * np.bincount(codes, y))
