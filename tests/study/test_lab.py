@@ -91,7 +91,7 @@ def test_others_can_write_while_an_ask_chooses_and_it_neither_overlaps_nor_overs
     rows = iter(study.table().index)
     with pytest.warns(ib.IcebreakerWarning, match="of the budget is left"):
         orders = study.ask(12, strategy=Meddling(lambda: study.order(next(rows)), times))
-    assert len(orders) == 12 - 3 * times and orders["row"].iloc[0] == f"p{times}"
+    assert len(orders) == 12 - 3 * times and orders["row"].min() == f"p{times}"
     assert not study.orders().duplicated(["row", "column"]).any()
 
 
