@@ -25,7 +25,8 @@ def test_a_table_gives_ratios_a_paragraph_and_files(whole, tmp_path, capsys):
     result = ib.estimate(whole, "ill ~ marker + age", "logistic")
     printed = capsys.readouterr().out
     assert printed.startswith(str(result)) and "We estimated odds ratios of ill = 1" in printed
-    pd.testing.assert_frame_equal(pd.read_csv("out.csv", index_col="term"), result.table())
+    written = result.table().rename_axis(columns=None).assign(event="ill = 1")
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv", index_col="term"), written)
     assert (tmp_path / "forest.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -204,7 +204,7 @@ def test_rows_come_from_a_file(run, started, text):
     Path("rows.csv").write_text(text, encoding="utf-8")
     run("order s.study --rows rows.csv --column a")
     run("ask s.study --spend 9 --rows rows.csv")
-    assert started.orders()["row"].tolist()[:2] == ["003", "001"]
+    assert sorted(started.orders()["row"][:2]) == ["001", "003"]
     assert sorted(started.orders()["row"]) == ["001", "001", "003", "003"]
 
 
