@@ -109,7 +109,7 @@ class Cohort(Measurements):
 
     @property
     def num_draws(self) -> int:
-        """Draws per row for a mean or a spread. Their noise adds 1 / num_draws to a variance."""
+        """Draws per row for a mean or a spread."""
         return int(np.clip(_ROW_DRAWS // len(self), 30, 100))
 
     @property
@@ -164,16 +164,20 @@ class Cohort(Measurements):
         for at in np.flatnonzero(self._filled_in.any(0)):
             draws = draws.blind_to(self._filled_in[:, at], [self.schema.modelled[at]])
         hidden = [name for name in draws.schema if name not in self.cheap]
-        drawn = {name: np.empty((self.num_draws, len(self))) for name in self._drawn}
-        for fold in range(folds.max() + 1):
+        is_drawn = {
+            name: np.isnan(self._at_the_start(name) if name in self.cheap else known)
+            | (name in self.costly)
+            for name, known in self.values.items()
+        }
+        names = [name for name in self._drawn if is_drawn[name].any()]
+        drawn = {name: np.empty((self.num_draws, len(self))) for name in names}
+        for fold in np.unique(folds) if names else ():
             rows = folds == fold
             fitted = draws.blind_to(rows, hidden) if folds.any() else draws
-            for name, some in fitted.sample(self._drawn, self.num_draws, rows, hidden).items():
+            for name, some in fitted.stratified(names, self.num_draws, rows, hidden).items():
                 drawn[name][:, rows] = some
-        values, is_drawn = {}, {}
+        values = {}
         for name, known in self.values.items():
-            before = self._at_the_start(name) if name in self.cheap else known
-            is_drawn[name] = np.isnan(before) | (name in self.costly)
             within = np.clip(drawn.get(name, known), np.nanmin(known), np.nanmax(known))
             within = self._as_reported({name: within})[name]
             cells = np.where(is_drawn[name], within, known)

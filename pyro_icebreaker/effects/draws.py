@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pyro_icebreaker.posterior.posterior import Posterior
 
 _CELLS_AT_A_TIME = 10_000_000
+_THINNING = 5  # leaves about a quarter of the variance of a rare level's share
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,3 +70,17 @@ class Draws:
             for first in range(0, len(table), step)
         ]
         return dict(zip(names, np.moveaxis(np.concatenate(parts, axis=1), -1, 0), strict=True))
+
+    def stratified(
+        self, names: list[str], count: int, rows: np.ndarray, hidden: Sequence[Hashable]
+    ) -> dict[str, np.ndarray]:
+        """As `sample`, for means and spreads: a row's draws cover its distribution evenly.
+
+        In 100 plain draws, rows that share a chance of 3% seem to have from 0% to 7%. So more are
+        drawn and ranked, by the hidden columns first, and the middle one of each few is kept.
+        """
+        drawn = self.sample(names, _THINNING * count, rows, hidden)
+        ranked = np.lexsort([drawn[n] for n in sorted(names, key=hidden.__contains__)], axis=0)
+        middles = ranked[_THINNING // 2 :: _THINNING]
+        kept = np.random.default_rng(self.seed).permuted(middles, axis=0)  # so tables are alike
+        return {name: np.take_along_axis(values, kept, axis=0) for name, values in drawn.items()}

@@ -58,7 +58,7 @@ def imputing(monkeypatch):
 
 
 R_START = """
-for (name in c("survey", "splines", "jsonlite")) {
+for (name in c("MASS", "survey", "splines", "jsonlite")) {
   if (!suppressMessages(require(name, character.only = TRUE))) quit(status = 77)
 }
 if (file.exists("d.csv")) d <- read.csv("d.csv")
@@ -84,7 +84,7 @@ def r(tmp_path):
         (tmp_path / "run.R").write_text(script, encoding="utf-8")
         done = subprocess.run(["Rscript", "run.R"], cwd=tmp_path, capture_output=True, text=True)
         if done.returncode == 77:
-            pytest.skip("needs R's survey and jsonlite")
+            pytest.skip("needs R's survey, MASS and jsonlite")
         assert done.returncode == 0, done.stderr
         found = [np.squeeze(each) for each in json.loads((tmp_path / "out.json").read_text())[0]]
         return found if len(found) > 1 else found[0]
