@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+from common import load_table
 from effect_cohorts import LIMITED, Case, limited_cohort, scattered_table
 from scipy.special import expit, logit
 
@@ -113,6 +114,14 @@ TABLES = {
     "scattered": scattered,
     **{name: with_limits(name) for name in LIMITED if "50%" in name},
 }
+
+
+@cache
+def marker_values(name, data):
+    if data is None:
+        return np.random.default_rng(0).gamma(3, size=1000)
+    table = next(table for table, names in MARKERS.items() if name in names)
+    return load_table(data, table)[name].to_numpy()
 
 
 def real_marker(values, name, seed):
