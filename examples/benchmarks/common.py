@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -185,6 +186,8 @@ def run_all(
     for each, with the case's own keys as further columns. Cases for which ``redo`` is true are
     run even if they are stored.
     """
+    if jobs != 1 and function.__module__ == "__main__":  # A worker must find its cached helpers.
+        function = getattr(import_module(Path(sys.argv[0]).stem), function.__name__)
     cases = list(cases)
     paths = [None if out is None else _result_path(out, case) for case in cases]
     records = {
